@@ -1,0 +1,1 @@
+"""Decoding, backbones and their split, the base file, ONNX export, the runtime and scoring."""

@@ -1,0 +1,187 @@
+"""Pretrained timm backbones, and their split into a trunk and a top."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from timm.models.vision_transformer import VisionTransformer
+from torch import Tensor, nn
+
+from geoshot.model.base import Arrays, Backbone, Base
+from geoshot.model.cnn import CnnTop, CnnTrunk
+from geoshot.model.errors import InputError
+from geoshot.model.scoring import whiten
+from geoshot.model.vit import VitTop, VitTrunk
+
+SHORT_NAMES = {
+    "dinov2-s": "vit_small_patch14_dinov2.lvd142m",
+    "dinov2-b": "vit_base_patch14_dinov2.lvd142m",
+    "vit-s": "vit_small_patch16_224.augreg_in21k_ft_in1k",
+    "convnext-t": "convnext_tiny.in12k_ft_in1k",
+    "resnet50": "resnet50.a1_in1k",
+    "resnet18": "resnet18.a1_in1k",
+}
+_WEIGHTS_FILE = "model.safetensors"
+_WHITENED_DIRECTIONS = 256
+
+
+class Trunk(nn.Module):
+    """Pixels [N, S, S, 3], as bytes, to activations."""
+
+    def __init__(self, body: nn.Module, backbone: Backbone) -> None:
+        super().__init__()
+        self.body = body
+        self.mean = nn.Buffer(255 * torch.tensor(backbone.mean), persistent=False)
+        self.gain = nn.Buffer(1 / (255 * torch.tensor(backbone.std)), persistent=False)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        activations: Tensor = self.body(((pixels.float() - self.mean) * self.gain).permute(0, 3, 1, 2))
+        return activations
+
+
+class Top(nn.Module):
+    """Activations to features [N, D], measured from `centre` and whitened along `directions`.
+
+    The two are fitted in closed form and do nothing until then.
+    """
+
+    def __init__(self, body: VitTop | CnnTop, width: int) -> None:
+        super().__init__()
+        self.body = body
+        self.centre: Tensor = nn.Buffer(torch.zeros(width))
+        self.directions: Tensor = nn.Buffer(torch.zeros(width, min(width, _WHITENED_DIRECTIONS)))
+
+    def forward(self, activations: Tensor) -> Tensor:
+        return self._finish(self.body(activations)[0])
+
+    def explain(self, activations: Tensor) -> tuple[Tensor, Tensor]:
+        """Features, and a map: attention [N, H, W, 1] for a ViT, or the features of each place [N, H, W, D]."""
+        features, where = self.body(activations, explain=True)
+        return self._finish(features), where if isinstance(self.body, VitTop) else self._finish(where)
+
+    def _finish(self, features: Tensor) -> Tensor:
+        # Whitening subtracts large from large, which half precision would turn into noise.
+        with torch.autocast(features.device.type, enabled=False):
+            whitened: Tensor = whiten(features.float() - self.centre, self.directions)
+        return whitened
+
+
+@dataclass(frozen=True)
+class Network:
+    """Both parts stay in evaluation mode even while they train: a few shots would ruin batch-norm statistics."""
+
+    backbone: Backbone
+    trunk: Trunk
+    top: Top
+
+    def trunk_id(self) -> str:
+        digest = hashlib.sha256(self.backbone.model_dump_json().encode())
+        for array in arrays_of(self.trunk).values():
+            digest.update(array.data)
+        return digest.hexdigest()[:32]
+
+
+def load_pretrained(name: str, image_size: int, weights_dir: Path | None = None) -> tuple[Backbone, Any]:
+    """The whole timm network, with weights from `weights_dir` if given and from the model hub otherwise."""
+    name = SHORT_NAMES.get(name, name)
+    try:
+        config = timm.models.get_pretrained_cfg(name) if timm.is_model(name) else None
+    except RuntimeError:
+        config = None
+    if config is None or not config.hf_hub_id:
+        raise InputError(f"Unknown backbone {name!r}. Use {', '.join(SHORT_NAMES)} or a pretrained timm model's name.")
+    name = config.hf_hub_id.removeprefix("timm/")
+    backbone = Backbone(name=name, image_size=image_size, mean=config.mean, std=config.std)
+    source = {"file": _find_weights(name, weights_dir), "custom_load": False}
+    whole = _create(backbone, pretrained=True, pretrained_cfg_overlay=source)
+    if isinstance(whole, VisionTransformer) and image_size % (patch := whole.patch_embed.patch_size[0]):
+        raise InputError(
+            f"The image size for {name} must be a multiple of {patch}, such as {image_size // patch * patch}."
+        )
+    return backbone, whole
+
+
+def split(backbone: Backbone, whole: Any) -> Network:
+    """Cut `whole` before its last block. It cannot be used afterwards."""
+    width = whole.eval().head_hidden_size
+    trunk: nn.Module
+    top: VitTop | CnnTop
+    if isinstance(whole, VisionTransformer) and whole.global_pool == "token":
+        top = VitTop(whole)
+        trunk = VitTrunk(whole)
+    else:
+        whole.reset_classifier(0)
+        trunk, top = CnnTrunk(whole), CnnTop(whole)
+    return Network(backbone, Trunk(trunk, backbone).eval(), Top(top, width).eval())
+
+
+@torch.no_grad()
+def split_checked(backbone: Backbone, whole: Any) -> Network:
+    """Split, and refuse an architecture whose parts do not add up to the whole."""
+    noise = torch.randn(1, 3, backbone.image_size, backbone.image_size, generator=torch.Generator().manual_seed(0))
+    refusal = f"{backbone.name} cannot be split into a trunk and a top at {backbone.image_size} pixels."
+    try:
+        expected = whole.eval().forward_head(whole.forward_features(noise), pre_logits=True)
+        network = split(backbone, whole)
+        agreement = torch.cosine_similarity(network.top(network.trunk.body(noise)), expected).item()
+    except (AttributeError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"{refusal} ({error})") from error
+    if not agreement > 0.9999:
+        raise InputError(refusal)
+    return network
+
+
+def load_network(base: Base) -> Network:
+    backbone = base.header.backbone
+    # A name such as "hf-hub:..." in a base file must not make timm fetch anything.
+    if not timm.is_model(backbone.name):
+        raise InputError(f"The base needs the backbone {backbone.name!r}, which the installed timm lacks.")
+    network = split(backbone, _create(backbone, pretrained=False))
+    load_arrays(network.trunk, base.arrays("trunk"))
+    load_arrays(network.top, base.arrays("top"))
+    if network.trunk_id() != base.header.trunk_id:
+        raise InputError("The base file is damaged: its trunk does not match its checksum.")
+    return network
+
+
+def arrays_of(module: nn.Module) -> Arrays:
+    return {name: value.detach().cpu().contiguous().numpy() for name, value in _floats(module).items()}
+
+
+def load_arrays(module: nn.Module, arrays: Arrays) -> None:
+    targets = _floats(module)
+    if {name: array.shape for name, array in arrays.items()} != {name: t.shape for name, t in targets.items()}:
+        raise InputError("The stored weights do not fit the backbone that the base names.")
+    for name, target in targets.items():
+        target.copy_(torch.tensor(arrays[name]))
+
+
+def _floats(module: nn.Module) -> dict[str, Tensor]:
+    return {name: value for name, value in module.state_dict().items() if value.is_floating_point()}
+
+
+def _create(backbone: Backbone, **options: Any) -> Any:
+    if backbone.name.startswith(("vit_", "deit_", "deit3_")):
+        options["img_size"] = backbone.image_size
+    return timm.create_model(backbone.name, **options)
+
+
+def _find_weights(name: str, weights_dir: Path | None) -> str:
+    if weights_dir is not None:
+        path = weights_dir / name / _WEIGHTS_FILE
+        if not path.is_file():
+            raise InputError(f"{path} is missing. Download it from https://huggingface.co/timm/{name}.")
+        return str(path)
+    if isinstance(cached := try_to_load_from_cache(f"timm/{name}", _WEIGHTS_FILE), str):
+        return cached
+    try:
+        return str(hf_hub_download(f"timm/{name}", _WEIGHTS_FILE))
+    except OSError as error:
+        raise InputError(
+            f"Cannot download timm/{name} from the model hub ({type(error).__name__}). "
+            f"Without a network, put its weights at DIR/{name}/{_WEIGHTS_FILE} and pass --weights-dir DIR."
+        ) from error

@@ -1,0 +1,150 @@
+"""What a version stores: the novel top, and a record of each class and shot. Reading it needs no torch."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field
+from safetensors.numpy import load, save
+
+from geoshot.model.base import Arrays
+from geoshot.model.errors import InputError
+from geoshot.model.scoring import Floats
+
+FORMAT_VERSION = 1
+
+Method = Literal["calibrated", "published"]
+
+
+class Recipe(BaseModel):
+    """The settings of a project that change what stage 2 learns."""
+
+    model_config = ConfigDict(frozen=True)
+
+    method: Method = "calibrated"
+    flip: bool = True
+
+
+@dataclass(frozen=True)
+class Shot:
+    """`label` is the id of its class, or None for a negative. `digest` is the SHA-256 of the file."""
+
+    id: str
+    label: str | None
+    digest: str
+
+    @property
+    def group(self) -> str:
+        """Each negative is learnt as a class of its own, since negatives need have nothing in common."""
+        return self.label or self.id
+
+
+@dataclass(frozen=True)
+class Classes:
+    """One row a class or negative.
+
+    `weights` belong to the novel top and `prototypes` to the whitened base top. `rival` is the cosine with the
+    prototype that nine in ten shots of other classes stay under, and `cohesion` the base top's mean cosine between two
+    of its own shots. Both are NaN if unknown.
+    """
+
+    ids: NDArray[np.str_]
+    negative: NDArray[np.bool_]
+    shots: NDArray[np.int64]
+    weights: Floats
+    prototypes: Floats
+    cohesion: Floats
+    rival: Floats
+    trained_in: NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class ShotRecords:
+    """One row a shot: its unit features `before` and `after` fine-tuning, and how it fared when left out.
+
+    `taken_for` is the class or base label that it then went to, empty if none. `tested` is false for an only shot.
+    """
+
+    ids: NDArray[np.str_]
+    groups: NDArray[np.str_]
+    before: NDArray[np.float16]
+    after: NDArray[np.float16]
+    tested: NDArray[np.bool_]
+    taken_for: NDArray[np.str_]
+
+
+class Fit(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    format: int = FORMAT_VERSION
+    recipe: Recipe = Recipe()
+    generation: int = Field(default=0, description="How many jobs in a row the top has been through")
+    drift: float = Field(default=0.0, description="How far fine-tuning lowered the novel stream's cosines")
+    scale: float | None = Field(default=None, description="Honest scale among the novel classes, if it could be fitted")
+
+
+@dataclass(frozen=True)
+class Novel:
+    """`top` is empty while it equals the base's. `directions` whiten the base top's features for the prototypes.
+
+    `held_out` are the novel top's features of the base's held-out anchors.
+    """
+
+    classes: Classes
+    shots: ShotRecords
+    directions: Floats
+    held_out: Floats
+    top: Arrays = field(default_factory=dict)
+    fit: Fit = field(default_factory=Fit)
+
+    def to_bytes(self) -> bytes:
+        tensors = {"directions": self.directions, "held_out": self.held_out, "fit": _bytes(self.fit.model_dump_json())}
+        tensors |= {f"top.{name}": array for name, array in self.top.items()}
+        for prefix, table in (("classes", self.classes), ("shots", self.shots)):
+            for name, column in vars(table).items():
+                is_text = column.dtype.kind == "U"
+                tensors[f"{prefix}.{name}"] = _bytes("".join(f"{text}\n" for text in column)) if is_text else column
+        return save({name: np.ascontiguousarray(array) for name, array in tensors.items()})
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Novel":
+        tensors = load(data)
+        fit = Fit.model_validate_json(tensors["fit"].tobytes())
+        if fit.format > FORMAT_VERSION:
+            raise InputError(f"This version has format {fit.format}, which needs a newer geoshot.")
+
+        def group(prefix: str) -> dict[str, Any]:
+            found = {name.removeprefix(prefix): array for name, array in tensors.items() if name.startswith(prefix)}
+            return {name: _texts(array) if array.dtype == np.uint8 else array for name, array in found.items()}
+
+        classes, shots = Classes(**group("classes.")), ShotRecords(**group("shots."))
+        return cls(classes, shots, tensors["directions"], tensors["held_out"], group("top."), fit)
+
+    @classmethod
+    def empty(cls, held_out: Floats, recipe: Recipe) -> "Novel":
+        width = held_out.shape[1]
+        text, flags = np.zeros(0, np.str_), np.zeros(0, np.bool_)
+        counts, numbers = np.zeros(0, np.int64), np.zeros(0, np.float32)
+        vectors = np.zeros((0, width), np.float32)
+        halves = vectors.astype(np.float16)
+        classes = Classes(text, flags, counts, vectors, vectors, numbers, numbers, counts)
+        records = ShotRecords(text, text, halves, halves, flags, text)
+        return cls(classes, records, np.zeros((width, 0), np.float32), held_out, fit=Fit(recipe=recipe))
+
+
+def rows_of(table: Any, rows: Any) -> Any:
+    return type(table)(*(getattr(table, column.name)[rows] for column in fields(table)))
+
+
+def joined(*tables: Any) -> Any:
+    columns = (np.concatenate([getattr(table, column.name) for table in tables]) for column in fields(tables[0]))
+    return type(tables[0])(*columns)
+
+
+def _bytes(text: str) -> NDArray[np.uint8]:
+    return np.frombuffer(text.encode(), np.uint8)
+
+
+def _texts(array: NDArray[np.uint8]) -> NDArray[np.str_]:
+    return np.array(array.tobytes().decode().split("\n")[:-1], np.str_)

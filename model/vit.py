@@ -1,0 +1,85 @@
+"""A timm vision transformer as a trunk, and a top that computes only the class token."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class VitTrunk(nn.Module):
+    """Normalised pixels [N, 3, S, S] to activations [N, 1 + T, D].
+
+    Row 0 is the class token. The other rows are all T tokens, standardised here so that no training step has to.
+    """
+
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        self.last_eps: float = network.blocks[-1].norm1.eps
+        self.network = network
+        network.blocks = network.blocks[:-1]
+        network.norm = network.fc_norm = network.head = nn.Identity()
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        network = self.network
+        tokens = network.norm_pre(network._pos_embed(self._embed_patches(pixels)))
+        for block in network.blocks:
+            tokens = tokens + block.ls1(_attend(block.attn, block.norm1(tokens)))
+            tokens = tokens + block.ls2(block.mlp(block.norm2(tokens)))
+        return torch.cat([tokens[:, :1], F.layer_norm(tokens, (int(tokens.shape[2]),), eps=self.last_eps)], 1)
+
+    def _embed_patches(self, pixels: Tensor) -> Tensor:
+        """The patch convolution as a matrix product, so that it runs in int8 like the rest."""
+        embed = self.network.patch_embed
+        side, grid = embed.patch_size[0], embed.grid_size[0]
+        rows = pixels.permute(0, 2, 3, 1).reshape(-1, grid, side, grid, side * 3)
+        patches = rows.transpose(2, 3).reshape(-1, grid * grid, side * side * 3)
+        tokens: Tensor = embed.norm(
+            F.linear(patches, embed.proj.weight.permute(0, 2, 3, 1).flatten(1), embed.proj.bias)
+        )
+        return tokens
+
+
+def _attend(attention: Any, tokens: Tensor) -> Tensor:
+    """timm's attention, in the order of steps that exports to the fewest copies."""
+    count, width = int(tokens.shape[1]), int(tokens.shape[2])
+    heads = attention.qkv(tokens).reshape(-1, count, 3 * attention.num_heads, attention.head_dim)
+    query, key, value = heads.transpose(1, 2).split(attention.num_heads, 1)
+    mixed = (query @ key.transpose(2, 3) * attention.scale).softmax(-1) @ value
+    result: Tensor = attention.proj(mixed.transpose(1, 2).reshape(-1, count, width))
+    return result
+
+
+class VitTop(nn.Module):
+    """Activations to features [N, D]: the last block for the class token alone, at a hundredth of the arithmetic.
+
+    The one query is multiplied into the key weights and the value weights are applied after pooling, so no weight
+    matrix ever meets the other tokens.
+    """
+
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        block = network.blocks[-1]
+        self.grid, self.heads, self.scale = network.patch_embed.grid_size[0], block.attn.num_heads, block.attn.scale
+        self.width = width = block.attn.qkv.in_features
+        query, key, value = block.attn.qkv.weight.detach().chunk(3)
+        biases = torch.zeros(3 * width) if block.attn.qkv.bias is None else block.attn.qkv.bias.detach()
+        self.query, self.query_bias = nn.Parameter(query.clone()), nn.Parameter(biases[:width].clone())
+        # The key's bias adds the same to every token's logit, so the softmax never sees it.
+        self.key = nn.Parameter(key.reshape(self.heads, -1, width).clone())
+        self.value = nn.Parameter(value.reshape(self.heads, -1, width).clone())
+        self.value_bias = nn.Parameter(biases[2 * width :].clone())
+        self.norm1, self.proj, self.ls1 = block.norm1, block.attn.proj, block.ls1
+        self.norm2, self.mlp, self.ls2, self.norm = block.norm2, block.mlp, block.ls2, network.norm
+
+    def forward(self, activations: Tensor, explain: bool = False) -> tuple[Tensor, Tensor | None]:
+        residual, tokens = activations[:, 0], activations[:, 1:]
+        gain, shift = self.norm1.weight, self.norm1.bias
+        query = F.linear(tokens[:, 0] * gain + shift, self.query, self.query_bias) * self.scale
+        probe = query.reshape(-1, self.heads, self.width // self.heads).transpose(0, 1) @ self.key * gain
+        attention = (probe.transpose(0, 1) @ tokens.transpose(1, 2)).softmax(-1)
+        pooled = (attention @ tokens) * gain + shift
+        mixed = (pooled.transpose(0, 1) @ self.value.transpose(1, 2)).transpose(0, 1).reshape(-1, self.width)
+        residual = residual + self.ls1(self.proj(mixed + self.value_bias))
+        where = attention.mean(1)[:, -(self.grid**2) :].reshape(-1, self.grid, self.grid, 1) if explain else None
+        return self.norm(residual + self.ls2(self.mlp(self.norm2(residual)))), where
