@@ -1,0 +1,1 @@
+"""Losses, the two training stages, calibration, data sets and evaluation."""

@@ -1,0 +1,115 @@
+"""Puts the two streams on one scale, and finds the threshold and scale that make answers honest. Needs no torch."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from geoshot.model.base import Base, Header
+from geoshot.model.novel import Classes, Novel, rows_of
+from geoshot.model.scoring import Calibration, Floats, Radii, Scorer, log_sum_exp
+
+# Share of the held-out anchors that one novel class may take. It grows with the root of the number of classes.
+ANCHOR_BUDGET = 0.01
+# A lone novel class can be favoured at little cost to the base. The more there are, the less each gets.
+_NOVEL_BONUS = 0.05
+# Fine-tuning lowers the cosines of a class's unseen photos by about this share of what it takes from the anchors.
+_DRIFT_SHARE = 0.4
+# How far a photo may fall below the cosine expected of its class. Beside base classes it narrows with each new class.
+_WIDEST_SLACK, _NARROWEST_SLACK = 0.22, 0.135
+# A class's own cohesion is mixed with the project's as if that came from this many more shots.
+_PRIOR_SHOTS = 2
+USUAL_SCALE, _SCALE_SPREAD = 25.0, 0.2
+
+
+@dataclass(frozen=True)
+class Reference:
+    """What calibration needs of a base: its weights, and the features and labels of its held-out anchors."""
+
+    header: Header
+    weights: Floats
+    held_out: Floats
+    held_out_labels: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, base: Base) -> "Reference":
+        head = base.arrays("head")
+        return cls(base.header, head["weights"], head["held_out"], head["held_out_labels"])
+
+    def best_cosines(self) -> tuple[Floats, NDArray[np.bool_]]:
+        """Each held-out anchor's best base cosine, and whether that is for the right class."""
+        cosines = self.held_out @ self.weights.T
+        return cosines.max(1), cosines.argmax(1) == self.held_out_labels
+
+
+def expected_cosine(cohesion: Any, shots: Any) -> Any:
+    """Between a new image and the mean of `shots` others, where any two of the class have the cosine `cohesion`."""
+    return cohesion * np.sqrt(shots / (1 + (shots - 1) * cohesion))
+
+
+def make_scorer(reference: Reference, novel: Novel, novel_prior: float | None = None) -> Scorer:
+    """Cheap enough to run whenever a class comes or goes. Columns follow the rows of `novel` that are no negatives."""
+    header, calibration = reference.header, reference.header.calibration
+    classes: Classes = rows_of(novel.classes, ~novel.classes.negative)
+    negatives = novel.classes.weights[novel.classes.negative]
+    if novel.fit.recipe.method == "published":
+        plain = Calibration(scale=header.scale, threshold=-1, cohesion=calibration.cohesion)
+        zeros = np.zeros(len(classes.ids), np.float32)
+        return Scorer(plain, reference.weights, classes.weights, zeros, negatives[:0], novel_prior=novel_prior)
+    # The mean of few shots is a noisy weight, which scores lower than a trained one by a known amount.
+    offsets = (np.sqrt(calibration.cohesion) - expected_cosine(calibration.cohesion, classes.shots)).astype(np.float32)
+    if not len(offsets):
+        return Scorer(calibration, reference.weights, classes.weights, offsets, negatives)
+    radii, gain = None, 1.0
+    if len(reference.held_out):
+        offsets += _NOVEL_BONUS / len(offsets) ** 0.5 + _DRIFT_SHARE * novel.fit.drift
+        offsets -= _excess(reference, novel.held_out @ classes.weights.T + offsets)
+    else:
+        radii = Radii(novel.directions, classes.prototypes, _radii(classes, calibration, bool(header.labels)))
+        gain = (novel.fit.scale or calibration.scale) / calibration.scale
+    level = float(np.median(offsets))
+    return Scorer(calibration, reference.weights, classes.weights, offsets, negatives, level, radii, gain)
+
+
+def _excess(reference: Reference, novel_scores: Floats) -> float:
+    """How far the novel scores [anchors, C] must come down to take no more than their budget of the anchors."""
+    best, right = reference.best_cosines()
+    if not right.any():
+        return 0.0
+    leads = (novel_scores.max(1) - best)[right]
+    budget = min(ANCHOR_BUDGET * np.sqrt(novel_scores.shape[1]), 0.1)
+    return max(0.0, float(np.quantile(leads, 1 - budget, method="higher")) + 1e-4)
+
+
+def _radii(classes: Classes, calibration: Calibration, beside_base: bool) -> Floats:
+    evidence, own = classes.shots - 1, np.nan_to_num(classes.cohesion)
+    pooled = (own @ evidence + _PRIOR_SHOTS * calibration.cohesion) / (evidence.sum() + _PRIOR_SHOTS)
+    cohesion = (own * evidence + _PRIOR_SHOTS * pooled) / (evidence + _PRIOR_SHOTS)
+    expected = expected_cosine(cohesion.clip(0.05, 1), classes.shots)
+    slack = max(_NARROWEST_SLACK, _WIDEST_SLACK / len(own) ** 0.3) if beside_base else _WIDEST_SLACK
+    # Where all pictures look alike, as on a production line, the other classes show that a class must be tighter.
+    tighter = np.minimum(np.nan_to_num(classes.rival, nan=-1), expected - 2.5 * (1 - expected))
+    radii: Floats = np.maximum(expected - slack, tighter).astype(np.float32)
+    return radii
+
+
+def fit_scale(scores: Floats, labels: NDArray[np.int64]) -> float:
+    """The likeliest scale for held-out `scores` [N, C].
+
+    A few flawless answers would ask for an infinite one, so a log-normal prior holds it near what is usual.
+    """
+    scales, own = np.geomspace(4, 100, 60), scores[np.arange(len(labels)), labels]
+    surprise = np.array([(log_sum_exp(scale * scores)[:, 0] - scale * own).sum() for scale in scales])
+    return float(scales[np.argmin(surprise + (np.log(scales / USUAL_SCALE) / _SCALE_SPREAD) ** 2 / 2)])
+
+
+def calibrate_base(weights: Floats, known: Floats, labels: NDArray[np.int64], unrelated: Floats) -> Calibration:
+    """From unit features of held-out images with their `labels`, and of `unrelated` photos."""
+    cosines = known @ weights.T
+    own = float(cosines[np.arange(len(labels)), labels].mean().clip(0.2, 0.99))
+    low, foreign = float(np.quantile(cosines.max(1), 0.05)), float((unrelated @ weights.T).max(1).mean())
+    # Between the two, as later photos stray further than held-out ones do; but never among the known.
+    threshold = max(0.01, min((low + foreign) / 2, 0.85 * low))
+    with_unknown = np.pad(cosines, ((0, 0), (0, 1)), constant_values=threshold)
+    return Calibration(scale=fit_scale(with_unknown, labels), threshold=threshold, cohesion=own**2)

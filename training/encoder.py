@@ -1,0 +1,96 @@
+"""Trunk activations of shots and their augmented views, through a cache on disk. Needs no torch."""
+
+import io
+import os
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from geoshot.model.errors import InputError
+from geoshot.model.images import Pixels, decode
+from geoshot.model.novel import Shot
+from geoshot.model.runtime import Runtime
+from geoshot.training.augment import augmented
+
+Halves = NDArray[np.float16]
+
+_VIEWS_AT_ONCE = 128
+
+
+class ActivationCache:
+    """One file a view. A file that is missing, damaged or cannot be written is only a miss."""
+
+    def __init__(self, folder: Path, trunk_id: str, precision: str) -> None:
+        self._folder, self._prefix = folder, f"{trunk_id}-{precision}"
+
+    def get(self, digest: str, view: str) -> Halves | None:
+        path = self._path(digest, view)
+        with suppress(OSError, ValueError, EOFError):
+            data = path.read_bytes()
+            if zlib.crc32(memoryview(data)[:-4]).to_bytes(4) == data[-4:]:
+                os.utime(path)
+                activations: Halves = np.load(io.BytesIO(data))
+                return activations
+        return None
+
+    def put(self, digest: str, view: str, activations: Halves) -> None:
+        file = io.BytesIO()
+        np.save(file, activations)
+        path = self._path(digest, view)
+        with suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(file.getvalue() + zlib.crc32(file.getbuffer()).to_bytes(4))
+
+    def _path(self, digest: str, view: str) -> Path:
+        return self._folder / digest / f"{self._prefix}-{view}"
+
+
+class Encoder:
+    def __init__(self, runtime: Runtime, read: Callable[[Shot], bytes], cache: ActivationCache | None = None) -> None:
+        self.runtime, self._read, self._cache = runtime, read, cache
+
+    def encode(self, shots: Sequence[Shot], views: Sequence[int] | None = None, flip: bool = True) -> Iterator[Halves]:
+        """Each shot's number of `views` (one if not given), in order. The first is the photo as it is."""
+        with ThreadPoolExecutor(self.runtime.cores) as pool:
+            waiting: list[tuple[Shot, int]] = []
+            for shot, count in zip(shots, [1] * len(shots) if views is None else views, strict=True):
+                waiting.append((shot, count))
+                if sum(count for _, count in waiting) >= _VIEWS_AT_ONCE:
+                    yield from self._encode_some(waiting, flip, pool)
+                    waiting = []
+            yield from self._encode_some(waiting, flip, pool)
+
+    def _encode_some(self, wanted: list[tuple[Shot, int]], flip: bool, pool: ThreadPoolExecutor) -> Iterator[Halves]:
+        def name(number: int) -> str:
+            return f"{number}f" if flip and number % 2 else str(number)
+
+        def look_up(request: tuple[Shot, int]) -> tuple[list[Any], list[Pixels]]:
+            shot, count = request
+            found = [self._cache.get(shot.digest, name(number)) if self._cache else None for number in range(count)]
+            return found, self._pixels(shot, [number for number, hit in enumerate(found) if hit is None], flip)
+
+        looked_up = list(pool.map(look_up, wanted))
+        fresh = self.runtime.encode([view for _, pixels in looked_up for view in pixels], pool)
+        for (shot, _), (found, _) in zip(wanted, looked_up, strict=True):
+            for number, activations in enumerate(found):
+                if activations is None:
+                    activations = next(fresh)
+                    if self._cache:
+                        self._cache.put(shot.digest, name(number), activations)
+                yield activations
+
+    def _pixels(self, shot: Shot, numbers: list[int], flip: bool) -> list[Pixels]:
+        if not numbers:
+            return []
+        data, size = self._read(shot), self.runtime.report.image_size
+        try:
+            plain = [decode(data, size)] if numbers[0] == 0 else []
+            return plain + augmented(data, size, numbers[len(plain) :], flip)
+        except InputError as error:
+            raise InputError(f"The shot {shot.id} {error}.") from error

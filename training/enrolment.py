@@ -1,0 +1,248 @@
+"""One run of enrolment: from all of a project's shots to a checked version."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from geoshot.model.backbones import Top, arrays_of, load_arrays
+from geoshot.model.base import Base
+from geoshot.model.novel import Classes, Fit, Novel, Recipe, Shot, ShotRecords, joined, rows_of
+from geoshot.model.scoring import Floats, unit, whiten
+from geoshot.training.activations import Activations, torch_device
+from geoshot.training.calibration import Reference, fit_scale, make_scorer
+from geoshot.training.datasets import Progress, counted, no_progress
+from geoshot.training.encoder import Encoder
+from geoshot.training.initial import cohesion_of, sums_by
+from geoshot.training.plan import Plan, make_plan
+from geoshot.training.quality import FOLDS, Views, anchors_changed, leave_out
+from geoshot.training.stage2 import Examples, Stage2
+from geoshot.training.whitening import whitening_directions
+
+# Fewer left-out shots than this say too little about how sure the novel stream should be.
+_SHOTS_TO_FIT_A_SCALE = 20
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`fine_tuned` is false if training did worse than the initial weights, which are then what `novel` holds."""
+
+    novel: Novel
+    fine_tuned: bool
+    continued: bool
+    anchors_changed: float | None
+
+
+class Enroller:
+    """A base, ready to learn novel classes."""
+
+    def __init__(self, base: Base, top: Top, encoder: Encoder, spill_to: Path | None = None) -> None:
+        self.device = torch_device(encoder.runtime.device)
+        self.reference, self.encoder, self.spill_to = Reference.of(base), encoder, spill_to
+        self.top = copy.deepcopy(top).to(self.device)
+        self.anchors: Examples | None = None
+        self.held_out: Activations | None = None
+        if stored := base.arrays("anchors"):
+            replayed = Activations(stored["replayed"], len(stored["replayed"]), self.device)
+            self.anchors = Examples(replayed, self.tensor(stored["replayed_labels"]), replayed.features(self.top))
+            self.held_out = Activations(stored["held_out"], len(stored["held_out"]), self.device)
+
+    def enrol(
+        self,
+        shots: list[Shot],
+        previous: Novel | None,
+        recipe: Recipe,
+        progress: Progress = no_progress,
+        on_losses: Callable[[dict[str, float]], None] = lambda losses: None,
+    ) -> Outcome:
+        if not shots:
+            return Outcome(Novel.empty(self.reference.held_out, recipe), False, False, None)
+        torch.manual_seed(len(shots))
+
+        def on_progress(done: float, losses: dict[str, float]) -> None:
+            on_losses(losses)
+            progress("Training", done, 1)
+
+        plan = make_plan(shots, previous, recipe)
+        run = _Run(self, plan, recipe, progress)
+        top = run.starting_top()
+        stage = run.stage()
+        fit = stage.fit_as_published if recipe.method == "published" else stage.fit
+        weights = fit(top, self.tensor(run.views.centres(run.features(top))), plan.steps, on_progress)
+        novel, fine_tuned = run.check(top, _array(weights))
+        return Outcome(novel, fine_tuned, plan.previous is not None, anchors_changed(self.reference, novel))
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        return torch.tensor(array, device=self.device)
+
+
+class _Run:
+    """The working classes' views, and the initial weights that a fine-tuned result has to beat."""
+
+    def __init__(self, enroller: Enroller, plan: Plan, recipe: Recipe, progress: Progress) -> None:
+        self.enroller, self.plan, self.recipe, self.reference = enroller, plan, recipe, enroller.reference
+        self.previous = plan.previous or Novel.empty(self.reference.held_out, recipe)
+        self.ids = plan.working_set(self._rough_prototypes)
+        self.shots = [shot for group in self.ids for shot in plan.groups[group]]
+        counts = plan.views(self.ids)
+        self.views = Views.of([len(plan.groups[group]) for group in self.ids], counts)
+        encoded = counted(enroller.encoder.encode(self.shots, counts, recipe.flip), sum(counts), progress)
+        self.activations = Activations(encoded, sum(counts), enroller.device, enroller.spill_to)
+        self.base_features = self.features(enroller.top)
+        self.resting: Classes = rows_of(self.previous.classes, ~np.isin(self.previous.classes.ids, self.ids))
+        # A trained base has whitened its top already. Resting weights are tied to the whitening that they have.
+        self.whitens = enroller.anchors is None and recipe.method != "published" and not len(self.resting.ids)
+        self.directions = self._whitening(None)
+        self.whitened = whiten(self.base_features, self.directions)
+
+    def features(self, top: Top) -> Floats:
+        return _array(self.activations.features(top))
+
+    def starting_top(self) -> Top:
+        top = copy.deepcopy(self.enroller.top)
+        if self.previous.top:
+            base, keep = arrays_of(top), self.plan.keep
+            load_arrays(
+                top, {name: base[name] + keep * (array - base[name]) for name, array in self.previous.top.items()}
+            )
+        return self._whiten(top)
+
+    def stage(self) -> Stage2:
+        tensor, changed = self.enroller.tensor, np.isin(self.ids, self.plan.changed)
+        # The changed classes get at least a third of each batch.
+        boost = max(1.0, float((~changed).sum() / max(1, changed.sum())) / 2)
+        return Stage2(
+            base_weights=tensor(self.reference.weights),
+            scale=self.reference.header.scale,
+            shots=Examples(self.activations, tensor(self.views.labels), tensor(self.base_features)),
+            emphasis=tensor(np.where(changed, boost, 1)[self.views.labels]),
+            anchors=self.enroller.anchors,
+            resting=tensor(self.resting.weights),
+        )
+
+    def check(self, top: Top, weights: Floats) -> tuple[Novel, bool]:
+        """The fine-tuned result, unless it does worse than the initial weights, and which of the two it is."""
+        initial, initial_features = self._initial()
+        features = self.features(top)
+        trained = self._result(initial, top, features, weights)
+        if self.recipe.method == "published":
+            return trained, True
+        if np.isfinite(features).all() and np.isfinite(weights).all():
+            trained = replace(trained, fit=_recalibrated(initial, trained))
+            if self._merit(trained, features) >= self._merit(initial, initial_features):
+                return trained, True
+        return initial, False
+
+    def _initial(self) -> tuple[Novel, Floats]:
+        """Class means, with each shot's result when left out. No training has seen a shot, so these are fair."""
+        views, count = self.views, len(self.ids)
+        plain, labels = unit(self.whitened[views.plain]), views.labels[views.plain]
+        before = unit(self.base_features[views.plain])
+        prototypes, generation = views.centres(self.whitened), self.previous.fit.generation + 1
+        foreign = np.where(labels[:, None] == np.arange(count), -1, plain @ prototypes.T)
+        classes = Classes(
+            ids=np.array(self.ids),
+            negative=np.array([self.plan.groups[group][0].label is None for group in self.ids]),
+            shots=np.bincount(labels),
+            weights=prototypes,
+            prototypes=prototypes,
+            # Not on whitened features: whitening was fitted to these very shots, and flatters them.
+            cohesion=np.array(
+                [cohesion_of(rows) for rows in np.split(before, np.cumsum(np.bincount(labels))[:-1])], "f"
+            ),
+            rival=np.quantile(foreign, 0.9, axis=0).astype(np.float32),
+            trained_in=np.full(count, generation),
+        )
+        untrained = replace(self.resting, weights=self.resting.prototypes)
+        fit = Fit(recipe=self.recipe, generation=generation)
+        novel = Novel(
+            joined(classes, untrained), self.previous.shots, self.directions, self.reference.held_out, fit=fit
+        )
+        directions = [self._whitening(fold) for fold in range(FOLDS)]
+        features = [whiten(self.base_features, whitening) for whitening in directions]
+        trial = leave_out(self.reference, novel, views, self.base_features, features, directions)
+        if len(trial.novel_labels) >= _SHOTS_TO_FIT_A_SCALE and trial.novel_scores.shape[1] > 1:
+            fit = fit.model_copy(update={"scale": fit_scale(trial.novel_scores, trial.novel_labels)})
+        ids, groups = np.array([shot.id for shot in self.shots]), np.array([shot.group for shot in self.shots])
+        records = ShotRecords(
+            ids,
+            groups,
+            before.astype(np.float16),
+            plain.astype(np.float16),
+            views.folds[views.plain] >= 0,
+            trial.taken_for,
+        )
+        records = joined(records, rows_of(self.previous.shots, ~np.isin(self.previous.shots.groups, self.ids)))
+        top = arrays_of(self._whiten(copy.deepcopy(self.enroller.top))) if self.directions.size else {}
+        return replace(novel, shots=records, top=top, fit=fit), self.whitened
+
+    def _result(self, initial: Novel, top: Top, features: Floats, weights: Floats) -> Novel:
+        held_out = self.enroller.held_out
+        after = np.concatenate([unit(features[self.views.plain]), initial.shots.after[len(self.shots) :]])
+        return replace(
+            initial,
+            classes=replace(initial.classes, weights=np.concatenate([weights, self.resting.weights])),
+            shots=replace(initial.shots, after=after.astype(np.float16)),
+            held_out=unit(_array(held_out.features(top))) if held_out else initial.held_out,
+            top=arrays_of(top),
+        )
+
+    def _merit(self, novel: Novel, features: Floats) -> float:
+        """Recall of the left-out shots, less the share of held-out anchors lost. A class of one shot uses its views."""
+        views, directions = self.views, [self.directions] * FOLDS
+        trial = leave_out(self.reference, novel, views, self.base_features, [features] * FOLDS, directions)
+        right = trial.taken_for == novel.shots.groups[: len(self.shots)]
+        scorer, alone = make_scorer(self.reference, novel), views.folds < 0
+        answers = scorer.score(unit(self.base_features[alone]), unit(features[alone])).scores
+        if answers.size:
+            names = np.array([*self.reference.header.labels, *novel.classes.ids[~novel.classes.negative]])
+            hits = names[answers.argmax(1)] == np.array(self.ids)[views.labels[alone]]
+            right = right + np.bincount(views.shots[alone], hits, len(right)) / np.bincount(views.shots)
+        # One anchor more or less is chance.
+        lost = max((anchors_changed(self.reference, novel) or 0) - 1 / max(1, len(novel.held_out)), 0)
+        return float(right.mean()) - lost
+
+    def _whitening(self, without_fold: int | None) -> Floats:
+        if not self.whitens:
+            return self.previous.directions
+        used, tensor = self.views.folds != without_fold, self.enroller.tensor
+        count = self.enroller.top.directions.shape[1]
+        return _array(whitening_directions(tensor(self.base_features[used]), tensor(self.views.labels[used]), count))
+
+    def _whiten(self, top: Top) -> Top:
+        if self.directions.size:
+            top.directions = self.enroller.tensor(self.directions)
+        return top
+
+    def _rough_prototypes(self) -> Floats:
+        """Of the changed classes, from their shots without augmentation: enough to find their neighbours."""
+        enroller, groups = self.enroller, [self.plan.groups[group] for group in self.plan.changed]
+        shots = [shot for group in groups for shot in group[-3:]]
+        if not shots:
+            return self.previous.classes.prototypes[:0]
+        features = Activations(enroller.encoder.encode(shots), len(shots), enroller.device).features(enroller.top)
+        labels = np.repeat(np.arange(len(groups)), [len(group[-3:]) for group in groups])
+        prototypes: Floats = unit(sums_by(whiten(_array(features), self.previous.directions), labels, len(groups)))
+        return prototypes
+
+
+def _recalibrated(initial: Novel, trained: Novel) -> Fit:
+    """Training pushes all but a class's own shots away from its weight: cosines fall, and their gaps widen."""
+    drift, scale = 0.0, initial.fit.scale
+    if len(initial.held_out):
+        before, after = (np.quantile((n.held_out @ n.classes.weights.T).max(1), 0.95) for n in (initial, trained))
+        drift = max(0.0, float(before - after))
+    if scale:
+        before, after = (
+            np.ptp(np.sort(n.shots.after[:500] @ n.classes.weights.T)[:, -2:], 1).mean() for n in (initial, trained)
+        )
+        scale *= float(np.clip(before / max(after, 1e-6), 0.5, 1))
+    return initial.fit.model_copy(update={"drift": drift, "scale": scale})
+
+
+def _array(tensor: Tensor) -> Floats:
+    return tensor.cpu().numpy()

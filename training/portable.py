@@ -1,0 +1,78 @@
+"""A version as one ONNX file: trunk, both tops and the scoring rule. It holds no anchor."""
+
+import copy
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor, nn
+
+from geoshot.model.backbones import Network, load_arrays
+from geoshot.model.base import Base
+from geoshot.model.export import export_trunk, trace
+from geoshot.model.graphs import Graphs
+from geoshot.model.novel import Novel
+from geoshot.model.scoring import Radii, Scorer, is_known, unit
+from geoshot.training.calibration import Reference, make_scorer
+
+
+class _Head(nn.Module):
+    def __init__(self, network: Network, novel: Novel, scorer: Scorer, threshold: float) -> None:
+        super().__init__()
+        self.base_top, self.novel_top = network.top, copy.deepcopy(network.top)
+        if novel.top:
+            load_arrays(self.novel_top, novel.top)
+        self.scorer, self.threshold = _in_torch(scorer), threshold
+
+    def forward(self, activations: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        features = unit(self.base_top(activations)), unit(self.novel_top(activations))
+        result = self.scorer.score(*features, xp=torch)
+        best, column = result.scores.max(1)
+        label = torch.where(is_known(best, self.threshold), column, -1)
+        return label, result.probabilities.amax(1), result.scores, result.probabilities
+
+
+def export_request(base: Base, network: Network, graphs: Graphs, folder: Path) -> None:
+    """Reads `novel` and `request.json` from the folder, and writes `model.onnx` there."""
+    request, novel = (
+        json.loads((folder / "request.json").read_bytes()),
+        Novel.from_bytes((folder / "novel").read_bytes()),
+    )
+    scorer, size = make_scorer(Reference.of(base), novel, request["novel_prior"]), network.backbone.image_size
+    precision = "fp32" if request["fp32"] else graphs.report.precision
+    trunk = onnx.load_from_string(export_trunk(network) if request["fp32"] else graphs.trunk)
+    with torch.no_grad():
+        example = network.trunk(torch.zeros(2, size, size, 3, dtype=torch.uint8))
+        outputs = ["label", "confidence", "scores", "probabilities"]
+        head = onnx.load_from_string(
+            trace(_Head(network, novel, scorer, request["threshold"]), example, "activations", outputs)
+        )
+    trunk = onnx.compose.add_prefix(trunk, "trunk/", rename_inputs=False)
+    graph = onnx.compose.merge_graphs(trunk.graph, head.graph, [("trunk/activations", "activations")], name="geoshot")
+    if precision == "int8":  # Its scales span a batch, so an image's scores would depend on the others.
+        graph.input[0].type.tensor_type.shape.dim[0].dim_value = 1
+    model = onnx.helper.make_model(graph, opset_imports=trunk.opset_import, ir_version=trunk.ir_version)
+    metadata = {
+        "labels": request["labels"],
+        "version": request["version"],
+        "precision": precision,
+        "preprocessing": {
+            "size": size,
+            "colour": "sRGB",
+            "layout": "NHWC",
+            "dtype": "uint8",
+            "resize": "bicubic, no crop",
+        },
+        "calibration": {"scale": scorer.calibration.scale, "threshold": request["threshold"]},
+    }
+    onnx.helper.set_model_props(model, {name: json.dumps(value) for name, value in metadata.items()})
+    onnx.save(model, folder / "model.onnx")
+
+
+def _in_torch(part: Any) -> Any:
+    arrays = {name: torch.tensor(value) for name, value in vars(part).items() if isinstance(value, np.ndarray)}
+    return replace(part, **arrays, **{name: _in_torch(v) for name, v in vars(part).items() if isinstance(v, Radii)})

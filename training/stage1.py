@@ -1,0 +1,145 @@
+"""Stage 1: trains a top and its class weights on cached activations, at a strength chosen on held-out data."""
+
+import copy
+import math
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from pydantic import BaseModel, ConfigDict, Field
+from torch import Tensor, nn
+
+from geoshot.model.backbones import Top
+from geoshot.training.activations import Activations
+from geoshot.training.datasets import Progress, no_progress
+from geoshot.training.losses import WcfcType, class_centres, cosine_softmax, cosines, wcfc
+from geoshot.training.optimise import batches, optimise, run_top
+from geoshot.training.whitening import whitening_directions
+
+BATCH = 64
+INITIAL_SCALE = 12.0
+RATES = (0.0, 1e-5, 3e-5, 1e-4)
+# With fewer classes, too few are left to train on when some are held out.
+_CLASSES_TO_HOLD_SOME_OUT = 8
+# A stronger rate must win by this much.
+_CLEAR_GAIN = 0.003
+
+
+class LossSettings(BaseModel):
+    """The content of a loss file."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    cosine: float = Field(default=1.0, ge=0, description="Weight of the cosine softmax, Eq. 1")
+    wcfc: float = Field(default=1.0, ge=0, description="Weight of WCFC, Eq. 3")
+    wcfc_type: WcfcType = Field(default=2, description="1 for Eq. 4, 2 for Eq. 5")
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Some rows of the cached activations, and their class numbers."""
+
+    rows: Tensor
+    labels: Tensor
+
+    def where(self, mask: Tensor) -> "Rows":
+        return Rows(self.rows[mask], self.labels[mask])
+
+
+@dataclass(frozen=True)
+class Trained:
+    top: Top
+    weights: Tensor
+    scale: float = INITIAL_SCALE
+    rate: float = 0.0
+
+
+@dataclass(frozen=True)
+class Stage1:
+    """`published` leaves out what the paper does not have: whitening, dropped tokens and the quicker attention."""
+
+    top: Top
+    activations: Activations
+    classes: int
+    loss: LossSettings
+    published: bool = False
+    progress: Progress = no_progress
+
+    def class_means(self, train: Rows, whitened: bool) -> Trained:
+        top = copy.deepcopy(self.top)
+        if whitened:
+            features = self.activations.features(top, train.rows)
+            top.centre = features.mean(0)
+            top.directions = whitening_directions(features, train.labels, top.directions.shape[1])
+        features = self.activations.features(top, train.rows)
+        return Trained(top, class_centres(features, train.labels, self.classes, self.loss.wcfc_type))
+
+    def fit(self, start: Trained, train: Rows, rate: float, steps: int, phase: str = "Training") -> Trained:
+        if not rate or not steps:
+            return start
+        top, weights = copy.deepcopy(start.top), nn.Parameter(start.weights.clone())
+        log_scale = nn.Parameter(weights.new_tensor(start.scale).log())
+        picks = iter(batches(train.labels, BATCH, steps))
+
+        def losses() -> dict[str, Tensor]:
+            batch = train.where(next(picks))
+            features = run_top(top, self.activations.take(batch.rows, thinned=not self.published))
+            return {
+                "cosine": self.loss.cosine * cosine_softmax(features, weights, batch.labels, log_scale.exp()),
+                "wcfc": self.loss.wcfc * wcfc(features, weights, batch.labels, self.loss.wcfc_type, not self.published),
+            }
+
+        head = [weights, log_scale]
+        optimise(top, head, losses, steps, rate, lambda done, _: self.progress(phase, done, 1), not self.published)
+        return Trained(top, F.normalize(weights.detach(), dim=1), log_scale.exp().item(), rate)
+
+    def accuracy(self, trained: Trained, val: Rows) -> float:
+        answers = cosines(self.activations.features(trained.top, val.rows), trained.weights).argmax(1)
+        return (answers == val.labels).float().mean().item()
+
+    def choose_rate(self, train: Rows, plain: Rows, val: Rows, steps: int) -> float:
+        """The gentlest rate that no stronger one clearly beats, as training on the base can harm later classes.
+
+        A trial is a short run without a quarter of the classes, scored by few-shot accuracy on those and on the
+        validation images of the rest. `plain` are the training rows that are not augmented.
+        """
+        held = torch.zeros(self.classes, dtype=torch.bool, device=val.labels.device)
+        if self.classes >= _CLASSES_TO_HOLD_SOME_OUT:
+            held[torch.randperm(self.classes)[: self.classes // 4]] = True
+        seen, extra = train.where(~held[train.labels]), plain.where(held[plain.labels])
+        extra = extra.where(torch.randperm(len(extra.rows))[:2000])
+        unseen = Rows(torch.cat([val.rows, extra.rows]), torch.cat([val.labels, extra.labels]))
+        start, scores = self.class_means(seen, whitened=True), []
+        for rate in RATES:
+            # A third of the steps at twice the rate moves about as far.
+            trial = self.fit(start, seen, 2 * rate, steps // 3, f"Trying the rate {rate:g}")
+            if held.any():
+                scores.append(
+                    _few_shot_accuracy(self.activations.features(trial.top, unseen.rows), unseen.labels, held)
+                )
+            else:
+                scores.append(self.accuracy(trial, val))
+        # Where no class could be held out, the harm is unseen: one validation image more is no reason.
+        gain = _CLEAR_GAIN if held.any() else 1.5 / len(val.rows)
+        return next(rate for rate, score in zip(RATES, scores, strict=True) if score >= max(scores) - gain)
+
+
+def default_steps(rows: int) -> int:
+    return min(max(150, round(14 * math.sqrt(rows))), 4000)
+
+
+def _few_shot_accuracy(features: Tensor, labels: Tensor, held: Tensor) -> float:
+    """Class means of one and of three shots among all classes, with the held-out ones counting for half."""
+    features, labels, held = features.cpu(), labels.cpu(), held.cpu()
+    generator, results = torch.Generator().manual_seed(0), []
+    sizes = torch.bincount(labels, minlength=len(held))
+    for shots in (1, 3) * 15:
+        order = (labels + torch.rand(len(labels), generator=generator, dtype=torch.float64)).argsort()
+        ordered = labels[order]
+        place = torch.arange(len(order)) - (sizes.cumsum(0) - sizes)[ordered]
+        is_shot = place < (sizes[ordered] - 1).clamp(1, shots)
+        means = class_centres(features[order[is_shot]], ordered[is_shot], len(held))
+        asked = ordered[~is_shot]
+        right = (cosines(features[order[~is_shot]], means).argmax(1) == asked).float()
+        results += [right[group].mean().item() for group in (held[asked], ~held[asked]) if group.any()]
+    return sum(results) / max(1, len(results))

@@ -1,0 +1,94 @@
+"""Stage 2: fine-tunes a copy of the top and the novel weights under the geometric constraints."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from geoshot.model.backbones import Top
+from geoshot.training.activations import Activations
+from geoshot.training.losses import aws, cosine_softmax, cosines, wcfc
+from geoshot.training.optimise import OnProgress, batches, optimise, run_top
+
+RATE = 1e-4
+AWS_MARGIN = 0.5
+_BATCH, _ANCHOR_BATCH = 32, 24
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Activations with their class numbers and their features by the base top."""
+
+    activations: Activations
+    labels: Tensor
+    base_features: Tensor
+
+
+@dataclass(frozen=True)
+class Stage2:
+    """`anchors` are replayed base examples, and `resting` the weights of novel classes that sit this run out."""
+
+    base_weights: Tensor
+    scale: float
+    shots: Examples
+    emphasis: Tensor
+    anchors: Examples | None
+    resting: Tensor
+
+    def fit(self, top: Top, initial_weights: Tensor, steps: int, on_progress: OnProgress | None) -> Tensor:
+        """Train `top` in place and give the novel weights.
+
+        Unlike in the paper, the novel scores compete with the base stream's, as they will in prediction, and anchors
+        show the top what is not novel.
+        """
+        weights, shots, anchors = nn.Parameter(initial_weights.clone()), self.shots, self.anchors
+        size = min(_BATCH, 12 * len(weights))
+        picks = iter(batches(shots.labels, size, steps, self.emphasis))
+        replays = iter(batches(anchors.labels, _ANCHOR_BATCH, steps)) if anchors else iter(())
+        others = torch.cat([self.base_weights, self.resting])
+
+        def losses() -> dict[str, Tensor]:
+            rows = next(picks)
+            labels = shots.labels[rows]
+            activations, base_features = shots.activations.take(rows, thinned=True), shots.base_features[rows]
+            targets = len(others) + labels
+            if anchors:
+                rows = next(replays)
+                activations = torch.cat([activations, anchors.activations.take(rows, thinned=True)])
+                base_features = torch.cat([base_features, anchors.base_features[rows]])
+                targets = torch.cat([targets, anchors.labels[rows]])
+            features = run_top(top, activations)
+            novel_scores = cosines(features, torch.cat([self.resting, weights]))
+            scores = torch.cat([cosines(base_features, self.base_weights), novel_scores], 1)
+            terms = {
+                "cross_entropy": F.cross_entropy(self.scale * scores, targets),
+                "wcfc": wcfc(features[:size], weights, labels, mean=True),
+                "aws": aws(weights, others, AWS_MARGIN),
+            }
+            if anchors:
+                terms["anchor"] = 1 - F.cosine_similarity(features[size:], base_features[size:]).mean()
+            return terms
+
+        optimise(top, [weights], losses, steps, RATE, on_progress)
+        return F.normalize(weights.detach(), dim=1)
+
+    def fit_as_published(self, top: Top, initial_weights: Tensor, steps: int, on_progress: OnProgress | None) -> Tensor:
+        """Eq. 8 and nothing else: no base example, and base weights scored with the novel top's features."""
+        weights, shots = nn.Parameter(initial_weights.clone()), self.shots
+        picks = iter(batches(shots.labels, min(100, len(shots.labels)), steps))
+        others = torch.cat([self.base_weights, self.resting])
+
+        def losses() -> dict[str, Tensor]:
+            rows = next(picks)
+            features, labels = run_top(top, shots.activations.take(rows)), shots.labels[rows]
+            return {
+                "cross_entropy": cosine_softmax(
+                    features, torch.cat([others, weights]), len(others) + labels, self.scale
+                ),
+                "wcfc": wcfc(features, weights, labels),
+                "aws": aws(weights, others, AWS_MARGIN),
+            }
+
+        optimise(top, [weights], losses, steps, RATE, on_progress, boost_attention=False)
+        return F.normalize(weights.detach(), dim=1)
