@@ -1,0 +1,1 @@
+"""Settings, command line, HTTP API, storage, jobs and live serving."""

@@ -1,0 +1,3 @@
+from geoshot.app.cli import main
+
+main()

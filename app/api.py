@@ -1,0 +1,59 @@
+"""Assembles the HTTP application."""
+
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
+
+from geoshot.app import problems, schemas
+from geoshot.app.gate import Gate
+from geoshot.app.routes import access, classes, dashboard, health, history, predict, review, shots, transfer
+from geoshot.app.services import Services
+
+_DESCRIPTION = """An image classifier that learns new classes from a few photos while it runs.
+
+Press **Authorize** and paste the key that `geoshot key` prints. The routes act on the project `default`; each
+also exists under `/projects/{project}`."""
+
+
+def create_app(services: Services) -> FastAPI:
+    app = FastAPIOffline(
+        title="geoshot",
+        version=version("geoshot"),
+        description=_DESCRIPTION,
+        redoc_url=None,
+        static_url="/docs/static",
+        redirect_slashes=False,
+        swagger_ui_parameters={"validatorUrl": None},
+    )
+    app.state.services = services
+    in_project = (predict, shots, classes, history, review, transfer)
+    for module in in_project:
+        app.include_router(module.router)
+    for module in in_project:
+        app.include_router(module.router, prefix="/projects/{project}", include_in_schema=False)
+    for router in (access.router, access.login_router, health.router, health.probes):
+        app.include_router(router)
+    dashboard.install(app)
+    problems.install(app)
+    app.add_middleware(Gate, services=services)
+    generate = app.openapi
+    app.openapi = lambda: app.openapi_schema or _describe_gate(generate())  # type: ignore[method-assign]
+    return app
+
+
+def _describe_gate(document: dict[str, Any]) -> dict[str, Any]:
+    """Keys are checked and errors are shaped outside FastAPI's view."""
+    components = document["components"]
+    components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    components["schemas"]["Problem"] = schemas.Problem.model_json_schema()
+    for unused in ("HTTPValidationError", "ValidationError"):
+        del components["schemas"][unused]
+    problem = {"application/problem+json": {"schema": {"$ref": "#/components/schemas/Problem"}}}
+    for path, operations in document["paths"].items():
+        for operation in operations.values():
+            operation["security"] = [] if path.startswith("/health") else [{"key": []}]
+            operation["responses"].pop("422", None)
+            operation["responses"]["default"] = {"description": "`detail` names the cause", "content": problem}
+    return document

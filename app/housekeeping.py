@@ -1,0 +1,50 @@
+"""Keeps disk use bounded: what crashes left behind, old jobs, unused bases and the caches."""
+
+import shutil
+import time
+from contextlib import suppress
+from datetime import timedelta
+
+from sqlalchemy import delete, select
+
+from geoshot.app import caches
+from geoshot.app.storage import base_file, review_file
+from geoshot.app.store import Store
+from geoshot.app.tables import BaseRow, JobRow, ProjectRow, ReviewRow, ShotRow, VersionRow, now
+
+# A file with no row may belong to a request that is still under way.
+GRACE = timedelta(days=1)
+_JOBS_KEPT_FOR = timedelta(days=90)
+
+
+def trim_caches(store: Store) -> None:
+    with store.database.read() as session:
+        digests = {*session.scalars(select(ShotRow.digest)), *session.scalars(select(ReviewRow.digest))}
+    caches.trim(store.settings, digests)
+
+
+def tidy(store: Store) -> None:
+    old = now() - GRACE
+    with store.database.write() as session:
+        session.execute(delete(JobRow).where(JobRow.finished_at < now() - _JOBS_KEPT_FOR))
+        bases = {*session.scalars(select(ProjectRow.base_id))}
+        bases |= {*session.scalars(select(VersionRow.base_id).filter_by(pruned=False).distinct())}
+        # The row stays, as pruned versions name it. Without its digest, the same file can be added again.
+        unused = select(BaseRow).where(BaseRow.id.not_in(bases), BaseRow.starter.is_(None), BaseRow.created_at < old)
+        retired = list(session.scalars(unused.where(BaseRow.digest.is_not(None))))
+        for base in retired:
+            base.digest = None
+    store.files.delete(base_file(base.id) for base in retired)
+    # Shots are left out. None is destroyed on a guess: the database may have been restored from an older backup.
+    with store.database.read() as session:
+        referred = {
+            "reviews": {*map(review_file, session.scalars(select(ReviewRow.id)))},
+            "versions": {*session.scalars(select(VersionRow.file))},
+        }
+    for folder, keys in referred.items():
+        store.files.delete([key for key, written in store.files.listing(folder) if key not in keys and written < old])
+    for leftover in (store.settings.data_dir / "tmp").iterdir():
+        with suppress(OSError):
+            if leftover.stat().st_mtime < time.time() - GRACE.total_seconds():
+                shutil.rmtree(leftover)
+    trim_caches(store)

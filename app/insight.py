@@ -1,0 +1,112 @@
+"""Shows why: heat maps, nearest shots, and a map of the feature space."""
+
+import base64
+import io
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from geoshot.app.served import Served
+from geoshot.model.images import Pixels
+from geoshot.model.scoring import Floats, unit
+
+_NEAREST_SHOTS = 6
+_MAP_SHOTS, _MAP_BASE_CLASSES = 400, 100
+
+
+def explain(served: Served, pixels: Pixels, top_k: int) -> dict[str, Any]:
+    """The heat map comes from the winning stream's top: its class-token attention, or a class activation map."""
+    outputs = served.base.runtime.explain(pixels, served.version.tops)
+    ranked = served.rank([features for features, _ in outputs], "both", top_k)
+    column, base_count = ranked[0][0] if ranked else -1, len(served.base.labels)
+    features, where = outputs[-1 if column >= base_count else 0]
+    if where.shape[-1] == 1:
+        heat = where[..., 0]
+    else:
+        weights = served.scorer.novel_weights if column >= base_count else served.scorer.base_weights
+        heat = where @ (features if column < 0 else weights[column - base_count * (column >= base_count)])
+    # A ViT parks much of its attention on a few arbitrary patches, which would leave the rest dark.
+    low, high = max(0.0, float(heat.min())), float(np.quantile(heat, 0.97))
+    heat = ((heat - low) / max(high - low, 1e-9)).clip(0, 1)
+    return served.answer([entry for _, entry in ranked]) | {
+        "heat_map": heat.astype(float).round(3).tolist(),
+        "overlay": _overlay(pixels, heat),
+        "nearest": _nearest_shots(served, outputs[0][0]),
+    }
+
+
+def feature_map(served: Served) -> dict[str, list[dict[str, Any]]]:
+    """The paper's Figure 4: base weights and shots by t-SNE, before and after fine-tuning, laid out alike."""
+    records, weights = served.novel.shots, served.scorer.base_weights
+    rows = np.array([row for row in _current_rows(served) if str(records.groups[row]) in served.names], int)
+    if len(rows) > _MAP_SHOTS:  # Whole classes, so that each is seen as it is.
+        rows = rows[np.argsort(records.groups[rows], kind="stable")][:_MAP_SHOTS]
+    nearness = (weights @ records.before[rows].T).max(1, initial=-1)
+    columns = np.argsort(-nearness, kind="stable")[:_MAP_BASE_CLASSES]
+    points: list[dict[str, Any]] = [{"kind": "base", "label": served.base.labels[c], "shot": None} for c in columns]
+    points += [
+        {"kind": "shot", "label": served.names[str(records.groups[row])], "shot": str(records.ids[row])} for row in rows
+    ]
+    maps, places = {}, None
+    for name, features in (("before", records.before), ("after", records.after)):
+        places = _tsne(np.concatenate([weights[columns], features[rows]]), places)
+        spread = (places - places.min(0, initial=0)) / np.maximum(np.ptp(np.vstack([places, [0, 0]]), 0), 1e-9)
+        maps[name] = [
+            point | {"x": round(x, 4), "y": round(y, 4)} for point, (x, y) in zip(points, spread.tolist(), strict=True)
+        ]
+    return maps
+
+
+def _current_rows(served: Served) -> list[int]:
+    """The version's shot records, less those that have been deleted or moved since."""
+    records = served.novel.shots
+    pairs = zip(records.ids.tolist(), records.groups.tolist(), strict=True)
+    return [row for row, (shot, group) in enumerate(pairs) if served.groups.get(shot) == group]
+
+
+def _nearest_shots(served: Served, base_features: Floats) -> list[dict[str, Any]]:
+    records, rows = served.novel.shots, np.array(_current_rows(served), int)
+    cosines = records.before[rows].astype(np.float32) @ base_features
+    return [
+        {"id": str(records.ids[row]), "class": served.names.get(records.groups[row]), "cosine": round(float(cosine), 4)}
+        for cosine, row in sorted(zip(cosines, rows, strict=True), reverse=True)[:_NEAREST_SHOTS]
+    ]
+
+
+def _overlay(pixels: Pixels, heat: Floats) -> str:
+    """The picture with what was not looked at dimmed, as a data URL."""
+    smooth = Image.fromarray((255 * heat).astype(np.uint8)).resize(pixels.shape[1::-1], Image.Resampling.BICUBIC)
+    file = io.BytesIO()
+    Image.fromarray((pixels * (0.2 + 0.8 * np.asarray(smooth)[..., None] / 255)).astype(np.uint8)).save(
+        file, "JPEG", quality=85
+    )
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def _tsne(features: Floats, start: Floats | None, steps: int = 300) -> Floats:
+    """Exact t-SNE (van der Maaten and Hinton, 2008), which is quick enough for a few hundred points."""
+    count = len(features)
+    if count < 3:
+        return np.eye(count, 2, dtype=np.float32)
+    features = unit(features.astype(np.float32))
+    distances = 2 - 2 * features @ features.T + 1e4 * np.eye(count, dtype=np.float32)
+    distances -= distances.min(1, keepdims=True)
+    low, high = np.full((count, 1), -3, np.float32), np.full((count, 1), 9, np.float32)
+    for _ in range(20):  # Each point's bandwidth, by bisection on its entropy.
+        middle = (low + high) / 2
+        near = np.exp(-np.minimum(distances * np.exp(middle), 60))
+        near /= near.sum(1, keepdims=True)
+        too_wide = -(near * np.log(near)).sum(1, keepdims=True) > np.log(min(12, count / 2))
+        low, high = np.where(too_wide, middle, low), np.where(too_wide, high, middle)
+    affinity = (near + near.T) / (2 * count)
+    places = np.random.default_rng(0).normal(0, 1e-2, (count, 2)).astype(np.float32) if start is None else start.copy()
+    velocity = np.zeros_like(places)
+    for step in range(steps):
+        squares = (places**2).sum(1)
+        kernel = 1 / (1 + np.maximum(squares[:, None] + squares - 2 * places @ places.T, 0))
+        np.fill_diagonal(kernel, 0)
+        pull = ((4 if start is None and step < 60 else 1) * affinity - kernel / kernel.sum()) * kernel
+        velocity = 0.8 * velocity - count / 2 * (pull.sum(1, keepdims=True) * places - pull @ places)
+        places += velocity
+    return places

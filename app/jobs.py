@@ -1,0 +1,85 @@
+"""The life of a job's row: requested, claimed, reported on, ended."""
+
+from datetime import timedelta
+from typing import Any
+
+from sqlalchemy import select, update
+from sqlalchemy.orm import Session
+
+from geoshot.app.database import page
+from geoshot.app.errors import conflict, not_found
+from geoshot.app.store import Store
+from geoshot.app.tables import PENDING, JobRow, JobStatus, WorkerRow, now
+
+# A job starts when no change has come for QUIET, so that a burst becomes one run, and after LONGEST_WAIT at most.
+QUIET = timedelta(seconds=0.3)
+LONGEST_WAIT = timedelta(seconds=1.8)
+# A worker whose heartbeat is older than this counts as gone.
+SILENT_AFTER = timedelta(seconds=12)
+
+
+def request_job(session: Session, project_id: str) -> JobRow:
+    """Join the project's queued job, or make one. Call it in the transaction of the change, so neither is lost alone.
+
+    A running job is never joined: it has read its shots already.
+    """
+    job = session.scalar(select(JobRow).where(JobRow.project_id == project_id, JobRow.status == "queued"))
+    if job is None:
+        session.add(job := JobRow(project_id=project_id, created_at=now()))
+    job.due_at = min(now() + QUIET, job.created_at + LONGEST_WAIT)
+    session.flush()
+    return job
+
+
+def restart(session: Session, project_id: str) -> JobRow:
+    """Request a job for a change that voids what a running one has read. Losing its attempt makes that start again."""
+    session.execute(update(JobRow).filter_by(project_id=project_id, status="running").values(attempt=None))
+    return request_job(session, project_id)
+
+
+def ending(status: JobStatus, **fields: Any) -> dict[str, Any]:
+    return {"status": status, "finished_at": now(), "attempt": None, "phase": None, **fields}
+
+
+def cancel_pending(session: Session, project_id: str, why: str) -> None:
+    pending = update(JobRow).where(JobRow.project_id == project_id, JobRow.status.in_(PENDING))
+    session.execute(pending.values(ending("cancelled", note=why)))
+
+
+def cancel(store: Store, project_id: str, job_id: str) -> JobRow:
+    with store.database.change(project_id) as (session, _):
+        job = _find(session, project_id, job_id)
+        if job.status not in PENDING:
+            raise conflict(f"The job has ended already: it {'was ' * (job.status == 'cancelled')}{job.status}.")
+        session.execute(
+            update(JobRow).where(JobRow.id == job_id).values(ending("cancelled", note="Cancelled on request."))
+        )
+        return job
+
+
+def start(store: Store, project_id: str) -> JobRow:
+    with store.database.change(project_id) as (session, _):
+        return request_job(session, project_id)
+
+
+def get_job(store: Store, project_id: str, job_id: str) -> JobRow:
+    with store.database.read() as session:
+        return _find(session, project_id, job_id)
+
+
+def list_jobs(store: Store, project_id: str, limit: int, offset: int) -> tuple[list[JobRow], int]:
+    with store.database.read() as session:
+        newest_first = select(JobRow).where(JobRow.project_id == project_id).order_by(JobRow.created_at.desc())
+        return page(session, newest_first, limit, offset)
+
+
+def worker_devices(store: Store) -> list[str]:
+    with store.database.read() as session:
+        return list(session.scalars(select(WorkerRow.device).where(WorkerRow.seen_at >= now() - SILENT_AFTER)))
+
+
+def _find(session: Session, project_id: str, job_id: str) -> JobRow:
+    job = session.get(JobRow, job_id)
+    if job is None or job.project_id != project_id:
+        raise not_found(f"There is no job {job_id!r}.")
+    return job

@@ -1,0 +1,178 @@
+"""Keeps this replica's snapshots in step with the database. While that is down, the last ones serve."""
+
+import logging
+import threading
+import time
+from collections import defaultdict
+from weakref import WeakValueDictionary
+
+import numpy as np
+from sqlalchemy import select
+
+from geoshot.app import caches
+from geoshot.app.builder import run_builder
+from geoshot.app.keys import Keyring
+from geoshot.app.served import LoadedBase, LoadedVersion, Served
+from geoshot.app.store import Store
+from geoshot.app.tables import BaseRow, ClassRow, ProjectRow, VersionRow
+from geoshot.app.versions import load_novel, recipe_of, shots_of
+from geoshot.model.base import Base
+from geoshot.model.cores import usable_cores
+from geoshot.model.graphs import graph_folder, read_graphs
+from geoshot.model.names import name_key
+from geoshot.model.novel import Classes, Novel, Recipe, Shot
+from geoshot.model.runtime import Runtime
+from geoshot.model.sessions import choose_device
+from geoshot.training.calibration import Reference, make_scorer
+from geoshot.training.encoder import Encoder
+from geoshot.training.initial import group_shots, initial_class, with_classes
+
+logger = logging.getLogger(__name__)
+
+# An initial weight is needed at once, and more shots than this add little to it.
+INITIAL_SHOTS = 8
+_POLL = 0.1
+
+
+class Live:
+    def __init__(self, store: Store, keys: Keyring) -> None:
+        self.store, self.keys = store, keys
+        self.device, self.cores = choose_device(store.settings.device), usable_cores()
+        self.projects: dict[str, Served] = {}
+        self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._loading, self._publishing = threading.RLock(), threading.Lock()
+        # What no snapshot refers to any more is freed.
+        self._runtimes: WeakValueDictionary[str, Runtime] = WeakValueDictionary()
+        self._bases: WeakValueDictionary[str, LoadedBase] = WeakValueDictionary()
+        self._initial: dict[str, dict[tuple[object, ...], Classes]] = {}
+        self._revisions: dict[str, int] = {}
+
+    def start(self) -> None:
+        for project_id in self._poll():
+            self.refresh(project_id)
+        threading.Thread(target=self._follow, daemon=True).start()
+
+    def refresh(self, project_id: str) -> Served | None:
+        """When it returns, every change committed before the call is being served. None if the project is gone."""
+        with self._locks[project_id]:
+            current = next((served for served in self.projects.values() if served.project.id == project_id), None)
+            with self.store.database.read() as session:
+                project = session.get(ProjectRow, project_id)
+                if project is None:
+                    self._publish(project_id, None)
+                    return None
+                if current and current.project.revision == project.revision:
+                    return current
+                row = session.get_one(VersionRow, (project_id, project.active_version))
+                classes = select(ClassRow.id, ClassRow.name).filter_by(project_id=project_id)
+                names, shots = dict(session.execute(classes).all()), shots_of(session, project_id)
+            same = current and current.version.number == row.number
+            version = current.version if current and same else self.load_version(row, recipe_of(project))
+            served = self.join(project, version, names, shots)
+            self._publish(project_id, served)
+            return served
+
+    def load_version(self, row: VersionRow, recipe: Recipe) -> LoadedVersion:
+        base = self.load_base(row.base_id)
+        novel = load_novel(self.store, row) or Novel.empty(base.reference.held_out, recipe)
+        top = base.runtime.open_top(novel.top) if novel.top else base.top
+        if self.device == "cuda":
+            base.runtime.warm([top])
+        return LoadedVersion(row.number, base, novel, top)
+
+    def load_base(self, base_id: str) -> LoadedBase:
+        if loaded := self._bases.get(base_id):
+            return loaded
+        with self._loading:
+            with self.store.database.read() as session:
+                name = session.get_one(BaseRow, base_id).name
+            file = self.store.base(base_id)
+            trunk_id = file.header.trunk_id
+            runtime = self._runtimes[trunk_id] = self._runtimes.get(trunk_id) or self._load_runtime(file)
+            cache = caches.activation_cache(self.store.settings, trunk_id, runtime.report)
+            encoder, top = Encoder(runtime, self.store.read_shot, cache), runtime.open_top(file.arrays("top"))
+            runtime.warm([top])
+            return self._bases.setdefault(base_id, LoadedBase(base_id, name, file, Reference.of(file), encoder, top))
+
+    def join(self, project: ProjectRow, version: LoadedVersion, names: dict[str, str], shots: list[Shot]) -> Served:
+        """Mask the classes that are gone, and give those that the version lacks their initial weights."""
+        groups, stored = group_shots(shots), version.novel
+        owners = dict(zip(stored.shots.ids.tolist(), stored.shots.groups.tolist(), strict=True))
+        # A class that has none of the shots it was trained on any more is in truth a new one.
+        kept = [group for group, members in groups.items() if any(owners.get(shot.id) == group for shot in members)]
+        lacking = [groups[group][:INITIAL_SHOTS] for group in sorted(groups.keys() - set(kept))]
+        novel = with_classes(stored, kept, self._initial_classes(project.id, version, lacking))
+        novel_names = [names[class_id] for class_id in novel.classes.ids[~novel.classes.negative]]
+        labels, twins = [*version.base.labels, *novel_names], {}
+        for column, name in enumerate(novel_names, len(version.base.labels)):
+            if (twin := version.base.columns.get(name_key(name))) is not None:
+                twins[column], labels[twin] = twin, name
+        scorer = make_scorer(version.base.reference, novel, project.novel_prior)
+        return Served(project, version, novel, names, groups, scorer, labels, twins)
+
+    def _initial_classes(self, project_id: str, version: LoadedVersion, lacking: list[list[Shot]]) -> list[Classes]:
+        known, rows = self._initial.get(project_id, {}), {}
+        for shots in lacking:
+            key = (version.number, *shots)
+            try:
+                rows[key] = known.get(key) or self._initial_class(version, shots)
+            except FileNotFoundError:  # Deleted since it was read; the next refresh knows.
+                logger.warning("A shot of %s has no file", shots[0].group)
+        self._initial[project_id] = rows
+        return list(rows.values())
+
+    @staticmethod
+    def _initial_class(version: LoadedVersion, shots: list[Shot]) -> Classes:
+        activations = np.stack(list(version.base.encoder.encode(shots)))
+        features = [version.base.runtime.top_features(activations, top) for top in version.tops]
+        return initial_class(version.novel, shots, features[0], features[-1])
+
+    def _load_runtime(self, base: Base) -> Runtime:
+        settings = self.store.settings
+        folder = graph_folder(settings.cache_dir, base.header.trunk_id, self.device, settings.forced_precision)
+        if (graphs := read_graphs(folder)) is None:
+            logger.info("Building the graphs of %s for this machine", base.header.backbone.name)
+            run_builder(settings, "graphs", base.path)
+            graphs = read_graphs(folder)
+        if graphs is None:
+            raise RuntimeError(f"The graphs in {folder} vanished as they were built.")
+        return Runtime(graphs, self.device, self.cores, for_latency=True)
+
+    def _publish(self, project_id: str, served: Served | None) -> None:
+        with self._publishing:
+            others = {name: other for name, other in self.projects.items() if other.project.id != project_id}
+            self.projects = others | ({served.project.name: served} if served else {})
+        if served is None:
+            self._initial.pop(project_id, None)
+
+    def _poll(self) -> list[str]:
+        """Bring the keys up to date, and give the projects that are behind."""
+        self.keys.reload_admin_key()
+        with self.store.database.read() as session:
+            revisions = dict(session.execute(select(ProjectRow.id, ProjectRow.revision)).all())
+        if revisions != self._revisions:
+            self.keys.reload()
+            self._revisions = revisions
+        loaded = {served.project.id: served.project.revision for served in self.projects.values()}
+        return [key for key in revisions.keys() | loaded.keys() if revisions.get(key) != loaded.get(key)]
+
+    def _follow(self) -> None:
+        """Each project is refreshed on a thread of its own, so that loading a new base holds up no other."""
+        threads: dict[str, threading.Thread] = {}
+        while True:
+            time.sleep(_POLL)
+            threads = {key: thread for key, thread in threads.items() if thread.is_alive()}
+            try:
+                for project_id in set(self._poll()) - threads.keys():
+                    threads[project_id] = threading.Thread(target=self._try_refresh, args=(project_id,), daemon=True)
+                    threads[project_id].start()
+            except Exception as error:
+                logger.warning("Cannot read the database, so the loaded versions serve on: %s", error)
+                time.sleep(0.5)
+
+    def _try_refresh(self, project_id: str) -> None:
+        try:
+            self.refresh(project_id)
+        except Exception:
+            logger.exception("Cannot load the latest state of a project, so its loaded version serves on")
+            time.sleep(1)

@@ -1,0 +1,66 @@
+"""Turns every error into an RFC 9457 problem document."""
+
+import errno
+import json
+import logging
+from http import HTTPStatus
+
+from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
+from obstore.exceptions import BaseError as StorageError
+from sqlalchemy import exc
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+
+from geoshot.app.errors import ApiError, unavailable
+from geoshot.model.errors import InputError, LimitError
+
+logger = logging.getLogger(__name__)
+
+
+def as_api_error(error: Exception) -> ApiError:
+    if isinstance(error, ApiError):
+        return error
+    if isinstance(error, InputError):
+        return ApiError(413 if isinstance(error, LimitError) else 422, str(error))
+    if isinstance(error, HTTPException):
+        return ApiError(error.status_code, f"{error.detail}.", dict(error.headers or {}))
+    if isinstance(error, RequestValidationError):
+        problems = (f"{'.'.join(map(str, e['loc'][1:])) or e['loc'][0]}: {e['msg']}" for e in error.errors()[:5])
+        hint = " Send JSON with the header Content-Type: application/json." if isinstance(error.body, bytes) else ""
+        return ApiError(422, f"{'; '.join(problems)}.{hint}")
+    if isinstance(error, ClientDisconnect):
+        return ApiError(400, "The connection closed before the body was complete.")
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return ApiError(507, "The server's disk is full.")
+    if isinstance(error, exc.OperationalError | exc.TimeoutError | StorageError):
+        logger.warning("%s", error)
+        return unavailable(f"The {'file store' if isinstance(error, StorageError) else 'database'} is not available.")
+    logger.error("A request failed", exc_info=error)
+    return ApiError(500, "The server failed. Its log has the cause, under this answer's X-Request-ID.")
+
+
+def document(error: ApiError) -> dict[str, object]:
+    return {
+        "type": "about:blank",
+        "title": HTTPStatus(error.status).phrase,
+        "status": error.status,
+        "detail": error.detail,
+    }
+
+
+def respond(error: Exception) -> Response:
+    known = as_api_error(error)
+    # json.dumps escapes what it cannot encode, such as a lone surrogate in a name that is being refused.
+    return Response(json.dumps(document(known)), known.status, known.headers, "application/problem+json")
+
+
+def install(app: FastAPI) -> None:
+    """FastAPI answers these two itself. Everything else reaches the gate."""
+
+    async def handle(request: Request, error: Exception) -> Response:
+        return respond(error)
+
+    app.add_exception_handler(HTTPException, handle)
+    app.add_exception_handler(RequestValidationError, handle)

@@ -1,0 +1,33 @@
+"""Serves the dashboard's files. They are public: all data comes through the API, which needs a login."""
+
+from importlib.resources import files
+from typing import Any
+
+from fastapi import FastAPI
+from starlette.responses import RedirectResponse, Response
+from starlette.staticfiles import StaticFiles
+
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'self'; img-src 'self' data: blob:; media-src 'self' blob:; "
+        "frame-ancestors 'none'; base-uri 'none'; form-action 'self'"
+    ),
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-cache",
+}
+
+
+class _Files(StaticFiles):
+    def file_response(self, *arguments: Any, **options: Any) -> Response:
+        response = super().file_response(*arguments, **options)
+        response.headers.update(_HEADERS)
+        return response
+
+
+def install(app: FastAPI) -> None:
+    async def to_dashboard() -> Response:
+        return RedirectResponse("admin/")  # Relative, so that it holds behind a proxy with a path prefix.
+
+    for path in ("/", "/admin"):
+        app.add_api_route(path, to_dashboard, include_in_schema=False)
+    app.mount("/admin", _Files(directory=str(files("geoshot.app") / "dashboard"), html=True))

@@ -1,0 +1,84 @@
+"""Prediction, embeddings and explanations."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, Literal
+
+import msgspec
+from fastapi import APIRouter, Query, Response
+
+from geoshot.app import insight, schemas
+from geoshot.app.reviews import is_uncertain
+from geoshot.app.routes.common import MayEnrol, MayPredict, uploads_of
+from geoshot.app.served import Served
+from geoshot.app.uploads import Upload
+from geoshot.model.errors import InputError
+from geoshot.model.scoring import Stream
+
+router = APIRouter(tags=["predict"])
+
+TopK = Annotated[int, Query(ge=1, le=100)]
+Threshold = Annotated[float | None, Query(ge=0, le=1, description="Least score for a label; 0 turns null off")]
+
+
+@router.post("/predict", response_model=schemas.Results[schemas.Prediction], openapi_extra=schemas.IMAGES)
+async def predict(
+    context: MayPredict, top_k: TopK = 5, stream: Stream = "both", threshold: Threshold = None
+) -> Response:
+    """Classify images over the base and novel classes."""
+    services, served, started = context.services, context.served, time.perf_counter()
+    async with uploads_of(context) as uploads:
+        features = await services.predictor.features(served.version, uploads, context.request.is_disconnected)
+        # The names of now: a class may have been deleted while the images waited.
+        latest = services.live.projects.get(served.project.name, served)
+        while latest.version is not served.version and served.names.keys() - latest.names.keys():
+            served = latest
+            features = await services.predictor.features(served.version, uploads, context.request.is_disconnected)
+            latest = services.live.projects.get(served.project.name, served)
+        served = latest if latest.version is served.version else served
+        with services.metrics.timed("score"):
+            results = _results(
+                uploads, features, lambda f: served.answer([e for _, e in served.rank(f, stream, top_k)], threshold)
+            )
+        if served.project.review and any(map(is_uncertain, results)):
+            await asyncio.to_thread(services.reviews.offer, context.project_id, uploads, results)
+    services.metrics.count_prediction(served.project.name, results, time.perf_counter() - started)
+    return _answer(served, results)
+
+
+@router.post("/embed", response_model=schemas.Results[schemas.Embedding], openapi_extra=schemas.IMAGES)
+async def embed(context: MayPredict, stream: Literal["base", "novel"] = "base") -> Response:
+    """Unit feature vectors. The base stream's stay the same until the base is replaced."""
+    served = context.served
+    async with uploads_of(context) as uploads:
+        features = await context.services.predictor.features(served.version, uploads, context.request.is_disconnected)
+    return _answer(served, _results(uploads, features, lambda f: {"embedding": f[-(stream == "novel")].tolist()}))
+
+
+@router.post("/explain", response_model=schemas.Results[schemas.Explanation], openapi_extra=schemas.IMAGES)
+async def explain(context: MayEnrol, top_k: TopK = 5) -> Response:
+    """A prediction with a heat map and the nearest shots."""
+    predictor, served = context.services.predictor, context.served
+
+    async def one(upload: Upload) -> dict[str, Any]:
+        return await predictor.in_pool(lambda: insight.explain(served, predictor.decode(served.version, upload), top_k))
+
+    async with uploads_of(context) as uploads:
+        explanations = await predictor.each(uploads, one, context.request.is_disconnected)
+    return _answer(served, _results(uploads, explanations, dict))
+
+
+def _results(
+    uploads: list[Upload], outcomes: Sequence[Any], shape: Callable[[Any], dict[str, Any]]
+) -> list[dict[str, Any]]:
+    return [
+        {"filename": upload.filename} | ({"error": str(outcome)} if isinstance(outcome, InputError) else shape(outcome))
+        for upload, outcome in zip(uploads, outcomes, strict=True)
+    ]
+
+
+def _answer(served: Served, results: list[dict[str, Any]]) -> Response:
+    return Response(
+        msgspec.json.encode({"version": served.version.number, "results": results}), media_type="application/json"
+    )

@@ -1,0 +1,79 @@
+"""Runs the API, and a worker beside it. This process never imports torch."""
+
+import gc
+import logging
+import os
+import signal
+import socket
+import sys
+
+import uvicorn
+
+from geoshot.app.admin_key import url_of
+from geoshot.app.api import create_app
+from geoshot.app.projects import DEFAULT
+from geoshot.app.services import Services
+from geoshot.app.settings import Settings
+from geoshot.app.store import Store
+from geoshot.app.supervisor import Supervisor
+from geoshot.model.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+_DRAIN_SECONDS = 20
+
+
+def serve(settings: Settings) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # uvicorn raises it again once requests have drained.
+    with _bind(settings) as listener:
+        store, supervisor = Store.open(settings), Supervisor(settings)
+        try:
+            if settings.worker:
+                supervisor.start()
+            services = Services.start(store)
+            config = uvicorn.Config(
+                create_app(services),
+                root_path=settings.root_path,
+                log_config=None,
+                access_log=False,
+                ws="none",
+                lifespan="off",
+                server_header=False,
+                timeout_keep_alive=75,  # Longer than a proxy's, so that it never reuses a connection as it closes.
+                timeout_graceful_shutdown=_DRAIN_SECONDS,
+            )
+            gc.freeze()  # What start-up made lasts, and scanning it again would stall requests.
+            listener.listen(config.backlog)
+            _announce(services, url_of(settings.host, listener.getsockname()[1]))
+            uvicorn.Server(config).run([listener])
+        finally:
+            supervisor.stop()
+
+
+def _bind(settings: Settings) -> socket.socket:
+    """Before the slow part of starting, so that a port in use is reported at once."""
+    listener = socket.socket(socket.AF_INET6 if ":" in settings.host else socket.AF_INET, proto=socket.IPPROTO_TCP)
+    if os.name == "posix":
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        listener.bind((settings.host, settings.port))
+    except OSError as error:
+        listener.close()
+        raise InputError(
+            f"Cannot listen on {settings.host}:{settings.port}: {error.strerror}. See --host and --port."
+        ) from None
+    return listener
+
+
+def _announce(services: Services, url: str) -> None:
+    data_dir, served = services.store.settings.data_dir, services.live.projects[DEFAULT]
+    runtime = served.base.runtime
+    (data_dir / "url").write_text(url)
+    logger.info(
+        "Serving at %s on %s in %s: the base %s, %d enrolled classes, data in %s",
+        *(url, runtime.device, runtime.report.precision, served.base.name, len(served.names), data_dir),
+    )
+    if sys.stdout.isatty():  # Never into a log file.
+        key = services.keys.admin_key
+        print(f"\nDashboard:  {url}/admin/#key={key}")
+        print(f"Try it:     curl -H 'Authorization: Bearer {key}' -F files=@photo.jpg {url}/predict\n", flush=True)

@@ -1,0 +1,70 @@
+"""Publishing, listing and activating versions."""
+
+from typing import Any
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from geoshot.app import jobs
+from geoshot.app.database import page
+from geoshot.app.errors import ApiError, not_found
+from geoshot.app.store import Store
+from geoshot.app.tables import ProjectRow, ShotRow, VersionRow
+from geoshot.model.novel import Novel, Recipe, Shot
+
+
+def recipe_of(project: ProjectRow) -> Recipe:
+    return Recipe(method=project.method, flip=project.flip)
+
+
+def shots_of(session: Session, project_id: str) -> list[Shot]:
+    columns = select(ShotRow.id, ShotRow.class_id, ShotRow.digest).where(ShotRow.project_id == project_id)
+    return [Shot(*row) for row in session.execute(columns.order_by(ShotRow.position))]
+
+
+def load_novel(store: Store, version: VersionRow) -> Novel | None:
+    return Novel.from_bytes(store.files.get(version.file)) if version.file else None
+
+
+def add_version(
+    session: Session, project: ProjectRow, job_id: str, file: str | None, summary: dict[str, Any], kept: int
+) -> list[str]:
+    """Make it the active one. Gives the files of the versions that this pushes out of the `kept` newest."""
+    newest = session.scalar(select(func.max(VersionRow.number)).where(VersionRow.project_id == project.id)) or 0
+    project.active_version = number = newest + 1
+    session.add(
+        VersionRow(
+            project_id=project.id, number=number, base_id=project.base_id, job_id=job_id, file=file, summary=summary
+        )
+    )
+    old = select(VersionRow).filter_by(project_id=project.id, pruned=False).where(VersionRow.number <= number - kept)
+    freed = []
+    for version in session.scalars(old):
+        freed += [version.file] if version.file else []
+        version.file, version.pruned = None, True
+        version.summary = {name: value for name, value in version.summary.items() if name != "recall"}
+    return freed
+
+
+def find_version(session: Session, project_id: str, number: int) -> VersionRow:
+    version = session.get(VersionRow, (project_id, number))
+    if version is None:
+        raise not_found(f"There is no version {number}.")
+    if version.pruned:
+        raise ApiError(410, f"Version {number} is no longer stored: only the newest are kept (GEOSHOT_KEPT_VERSIONS).")
+    return version
+
+
+def list_versions(store: Store, project_id: str, limit: int, offset: int) -> tuple[list[VersionRow], int]:
+    with store.database.read() as session:
+        newest_first = select(VersionRow).where(VersionRow.project_id == project_id).order_by(VersionRow.number.desc())
+        return page(session, newest_first, limit, offset)
+
+
+def activate(store: Store, project_id: str, number: int) -> VersionRow:
+    """No shot is touched: classes that the version lacks are served from their initial weights."""
+    with store.database.change(project_id) as (session, project):
+        version = find_version(session, project_id, number)
+        jobs.cancel_pending(session, project_id, f"Version {number} was activated.")
+        project.active_version, project.base_id = number, version.base_id
+        return version

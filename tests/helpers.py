@@ -1,0 +1,176 @@
+"""Real photos and a real server process."""
+
+import io
+import os
+import random
+import shutil
+import socket
+import subprocess
+import sys
+import time
+import uuid
+from functools import cache
+from pathlib import Path
+from urllib.parse import quote
+
+import httpx
+import psutil
+import pytest
+import skimage.data
+from PIL import Image
+
+SUBJECTS = ("astronaut", "coffee", "cat", "rocket", "brick", "grass", "gravel", "coins", "immunohistochemistry", "text")
+
+
+@cache
+def picture(subject):
+    return Image.fromarray(getattr(skimage.data, subject)()).convert("RGB")
+
+
+def encode(image, kind="JPEG", **options):
+    file = io.BytesIO()
+    image.save(file, kind, **options)
+    return file.getvalue()
+
+
+def photo(subject, number=0):
+    """One of many different views of a scikit-image sample."""
+    whole, draw = picture(subject), random.Random(f"{subject}{number}")
+    width, height = (round(side * draw.uniform(0.6, 0.9)) for side in whole.size)
+    left, top = draw.randint(0, whole.width - width), draw.randint(0, whole.height - height)
+    return encode(whole.crop((left, top, left + width, top + height)), quality=90)
+
+
+def photos(subject, count, start=0):
+    return [photo(subject, number) for number in range(start, start + count)]
+
+
+def write_classes(root, subjects, count):
+    for subject in subjects:
+        (root / subject).mkdir(parents=True)
+        for number, data in enumerate(photos(subject, count)):
+            (root / subject / f"{number}.jpg").write_bytes(data)
+    return root
+
+
+def as_files(images):
+    return [("files", (f"{number}.jpg", data)) for number, data in enumerate(images)]
+
+
+def class_path(name):
+    return f"/classes/{quote(name, safe='')}"
+
+
+def program(name):
+    """The path of a program that a test needs. Without it the test skips, except in CI."""
+    if path := shutil.which(name):
+        return path
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+
+
+def eventually(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return result
+
+
+def environment(**settings):
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("GEOSHOT_")}
+    return inherited | {f"GEOSHOT_{name.upper()}": str(value) for name, value in settings.items()}
+
+
+def geoshot(*arguments, **settings):
+    command = [sys.executable, "-m", "geoshot.app", *map(str, arguments)]
+    return subprocess.run(command, env=environment(**settings), capture_output=True, text=True, timeout=600)
+
+
+class Api(httpx.Client):
+    """A client of one project."""
+
+    def __init__(self, url, key, project=None):
+        self.name = project or "default"
+        base_url = f"{url}/projects/{project}" if project else url
+        super().__init__(base_url=base_url, headers={"Authorization": f"Bearer {key}"}, timeout=180, trust_env=False)
+
+    def enrol(self, name, images, wait=True):
+        answer = self.post(f"{class_path(name)}/shots", files=as_files(images))
+        assert answer.status_code == 202, answer.text
+        return answer.json() | ({"job": self.finished(answer.json()["job"])} if wait else {})
+
+    def finished(self, job, status="succeeded"):
+        def ended():
+            latest = self.get(f"/jobs/{job['id']}").json()
+            return latest["finished_at"] and latest
+
+        job = eventually(ended)
+        assert job["status"] == status, job
+        return job
+
+    def predict(self, images, **params):
+        answer = self.post("/predict", files=as_files(images), params=params)
+        assert answer.status_code == 200, answer.text
+        return answer.json()["results"]
+
+    def labels(self, images, **params):
+        return [result["label"] for result in self.predict(images, **params)]
+
+    def items(self, path, **params):
+        return self.get(path, params=params).raise_for_status().json()["items"]
+
+
+class Server:
+    """`geoshot serve` on a free loopback port. Keyword arguments are settings."""
+
+    def __init__(self, data_dir: Path, **settings):
+        self.data_dir, self.settings = data_dir, settings
+        self.log = data_dir.with_name(f"{data_dir.name}.log")
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self.port = free.getsockname()[1]
+        self.url = f"http://127.0.0.1:{self.port}"
+
+    def __enter__(self):
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", "geoshot.app", "serve"],
+                env=environment(data_dir=self.data_dir, port=self.port, **self.settings),
+                stdout=log,
+                stderr=log,
+            )
+        try:
+            eventually(self._ready, 400)
+        except BaseException:
+            self.process.kill()
+            raise
+        self.key = self.settings.get("admin_key") or (self.data_dir / "admin-key").read_text().strip()
+        self.api = Api(self.url, self.key)
+        return self
+
+    def __exit__(self, *_):
+        self.api.close()
+        self.process.terminate()
+        self.process.wait(60)
+
+    def new_project(self, base="none"):
+        name = uuid.uuid4().hex[:8]
+        self.api.post("/projects", json={"name": name, "base": base}).raise_for_status()
+        return Api(self.url, self.key, name)
+
+    def worker(self):
+        def running():
+            children = psutil.Process(self.process.pid).children()
+            alive = (child for child in children if child.status() != psutil.STATUS_ZOMBIE)
+            return next((child for child in alive if "geoshot.app.worker" in child.cmdline()), None)
+
+        return eventually(running)
+
+    def cli(self, *arguments):
+        return geoshot(*arguments, data_dir=self.data_dir)
+
+    def _ready(self):
+        assert self.process.poll() is None, self.log.read_text()
+        try:
+            return httpx.get(f"{self.url}/health/ready", trust_env=False, verify=False).is_success
+        except httpx.TransportError:
+            return False
