@@ -47,8 +47,11 @@ function showLogin(problem) {
   closeDialogs();
   session.holder = null;
   document.title = "Log in · geoshot";
-  fill(app, loginPage(problem, (key) => logIn(key).then(route)));
-  app.querySelector("input").focus();
+  fill(
+    app,
+    loginPage(problem, (key) => logIn(key).then(route)),
+  );
+  app.querySelector("[type=password]").focus();
 }
 
 async function logIn(key) {
@@ -67,19 +70,38 @@ function closeDialogs() {
 
 function drawFrame(projects) {
   const onchange = ({ target }) => go(linkIn(target.value, frame.section));
-  const switcher = select({ "aria-label": "Project", onchange }, projects.map((name) => [name, name]), session.project);
+  const switcher = select(
+    { "aria-label": "Project", onchange },
+    projects.map((name) => [name, name]),
+    session.project,
+  );
   const listed = [...PAGES].filter(([, page]) => page.icon && allowed(page));
-  const links = new Map(listed.map(([name, page]) => [name, h("a", { href: link(name) }, icon(page.icon), page.title)]));
+  const links = new Map(
+    listed.map(([name, page]) => [name, h("a", { href: link(name) }, icon(page.icon), page.title)]),
+  );
   const main = h("main.stack", { tabindex: -1 });
   const sidebar = h(
     "header.sidebar",
-    h("a.brand", { href: link("try"), "aria-label": "geoshot" }, h("img", { src: "icon.svg", alt: "" }), h("span", "geoshot")),
+    h(
+      "a.brand",
+      { href: link("try"), "aria-label": "geoshot" },
+      h("img", { src: "icon.svg", alt: "" }),
+      h("span", "geoshot"),
+    ),
     switcher,
     h("nav", { "aria-label": "Pages" }, [...links.values()]),
     watchJobs(stay.signal),
     h(".account", h("a.button.quiet", { href: "../docs" }, "API docs"), button("Log out", logOut, { kind: "quiet" })),
   );
-  fill(app, h(".frame", button("Skip to content", () => main.focus(), { kind: "skip" }), sidebar, main));
+  fill(
+    app,
+    h(
+      ".frame",
+      button("Skip to content", () => main.focus(), { kind: "skip" }),
+      sidebar,
+      main,
+    ),
+  );
   return { main, links };
 }
 
@@ -137,7 +159,8 @@ async function route() {
   try {
     await showPage(signal);
   } catch (error) {
-    if (!signal.aborted) fill(frame?.main ?? app, empty("status", "This page cannot be shown", error.message, button("Try again", route)));
+    if (!signal.aborted)
+      fill(frame?.main ?? app, empty("status", "This page cannot be shown", error.message, button("Try again", route)));
   }
 }
 

@@ -1,6 +1,6 @@
 // Follows the open project's jobs: the one source of progress, and of news that pages are stale.
 
-import { get, projectUrl } from "./api.js";
+import { get, isWriting, projectUrl } from "./api.js";
 import { fill, h } from "./dom.js";
 import { percent } from "./format.js";
 import { emit, link, on } from "./session.js";
@@ -21,6 +21,7 @@ export function watchJobs(signal) {
   const element = h("a.activity", { href: link("training") }, text, meter);
   let job;
   let seen;
+  let written = false;
 
   function show(state, message) {
     element.dataset.state = state;
@@ -28,35 +29,33 @@ export function watchJobs(signal) {
     meter.hidden = state !== "busy";
   }
 
+  // It holds off during a write, which may be deleting or renaming the very thing that would be asked for.
   async function check() {
+    if (isWriting()) return;
     try {
       job = await currentJob();
     } catch {
       return show("bad", "No connection");
     }
-    if (signal.aborted) return;
+    if (signal.aborted || isWriting()) return;
     if (job && isPending(job)) show("busy", job.status === "queued" ? "Queued" : `Training ${percent(job.progress)}`);
     else if (job?.status === "failed") show("bad", "Training failed");
-    else show("idle", job?.status === "cancelled" ? "Training cancelled" : "Up to date");
+    else show("idle", job?.status === "cancelled" ? "Cancelled" : "Ready");
     meter.value = job?.progress ?? 0;
     emit("job", job);
 
     const state = job ? `${job.id} ${isPending(job)}` : "";
-    if (seen !== undefined && state !== seen) {
-      emit("change");
-      if (job.status === "failed") toast(`Training failed: ${job.error}`, { error: true });
-    }
+    const moved = seen !== undefined && state !== seen;
+    if (moved || written) emit("change");
+    if (moved && job?.status === "failed") toast(`Training failed: ${job.error}`, { error: true });
+    written = false;
     seen = state;
   }
 
   const checkNow = poll(signal, () => (job && isPending(job) ? 600 : 4000), check);
-  let timer;
   const afterWrite = () => {
-    clearTimeout(timer); // A burst of writes redraws once.
-    timer = setTimeout(() => {
-      emit("change");
-      checkNow();
-    }, 100);
+    written = true;
+    setTimeout(checkNow); // After the writer has had its turn, in which it may leave a project that it deleted.
   };
   on("write", afterWrite, signal);
   return element;

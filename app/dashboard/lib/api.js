@@ -39,10 +39,18 @@ export const read = async (method, url, body) => parse(await (await request(meth
 
 export const get = (url, query) => read("GET", query ? `${url}?${new URLSearchParams(query)}` : url);
 
+let writes = 0;
+
+export const isWriting = () => writes > 0;
+
 export async function send(method, url, body) {
-  const answer = await read(method, url, body);
-  emit("write");
-  return answer;
+  writes++;
+  try {
+    return await read(method, url, body);
+  } finally {
+    writes--;
+    emit("write");
+  }
 }
 
 export function asForm(files) {
@@ -51,12 +59,13 @@ export function asForm(files) {
   return form;
 }
 
-/** Sends one large file by XMLHttpRequest, as fetch cannot report on an upload. Lines of progress may precede the answer. */
+/** Sends a large file. Unlike fetch, XMLHttpRequest reports on an upload. Lines of progress may precede the answer. */
 export function upload(method, url, file, onProgress) {
   return new Promise((resolve, reject) => {
     const xhr = new XMLHttpRequest();
     xhr.open(method, url);
-    for (const header of Object.entries({ ...HEADERS, Accept: "application/x-ndjson" })) xhr.setRequestHeader(...header);
+    for (const header of Object.entries({ ...HEADERS, Accept: "application/x-ndjson" }))
+      xhr.setRequestHeader(...header);
     xhr.upload.onprogress = ({ loaded, total }) =>
       loaded < total ? onProgress("Uploading", loaded / total) : onProgress("Reading the file", null);
     xhr.onprogress = () => {

@@ -9,7 +9,8 @@ const REASONS = {
 };
 
 async function openStream() {
-  if (!navigator.mediaDevices) throw new Error("Browsers allow the camera only over HTTPS or on localhost. Choose a photo instead.");
+  if (!navigator.mediaDevices)
+    throw new Error("Browsers allow the camera only over HTTPS or on localhost. Choose a photo instead.");
   try {
     return await navigator.mediaDevices.getUserMedia({ video: { facingMode: "environment", width: { ideal: 1280 } } });
   } catch (error) {

@@ -8,7 +8,8 @@ function build(create, selector, rest) {
   const attributes = rest[0]?.constructor === Object ? rest.shift() : {};
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
-    else if (name === "style") Object.assign(element.style, value); // The CSP forbids the attribute.
+    else if (name === "style")
+      Object.assign(element.style, value); // The CSP forbids the attribute.
     else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
   }
   if (classes.length) element.classList.add(...classes);
@@ -26,14 +27,28 @@ export function fill(element, ...children) {
   return element;
 }
 
+let click = Promise.resolve();
+addEventListener("pointerdown", () => {
+  click = new Promise((resolve) => {
+    addEventListener("click", () => setTimeout(resolve), { once: true, capture: true });
+    setTimeout(resolve, 600); // Not every press ends in a click.
+  });
+});
+
+/** Await it before redrawing unasked: a control that is replaced while it is pressed loses the click. */
+export const clickEnded = () => click;
+
 /** Like fill, but the keyboard stays on the control that replaces the focused one. */
 export function refill(element, ...children) {
-  const identity = (control) => control.getAttribute("aria-label") ?? control.getAttribute("href") ?? control.textContent;
+  const identity = (control) =>
+    control.getAttribute("aria-label") ?? control.getAttribute("href") ?? control.textContent;
   const focused = element.contains(document.activeElement) ? identity(document.activeElement) : null;
   fill(element, children);
   if (focused === null) return;
   const controls = [...element.querySelectorAll("a, button, input, select, summary")];
-  (controls.find((control) => identity(control) === focused) ?? element.closest("main"))?.focus({ preventScroll: true });
+  (controls.find((control) => identity(control) === focused) ?? element.closest("main"))?.focus({
+    preventScroll: true,
+  });
 }
 
 const ICONS = {
@@ -54,4 +69,5 @@ const ICONS = {
   upload: "M12 16V5M7 9l5-5 5 5M5 20h14",
 };
 
-export const icon = (name) => svg("svg.icon", { viewBox: "0 0 24 24", "aria-hidden": "true" }, svg("path", { d: ICONS[name] }));
+export const icon = (name) =>
+  svg("svg.icon", { viewBox: "0 0 24 24", "aria-hidden": "true" }, svg("path", { d: ICONS[name] }));

@@ -98,10 +98,19 @@ export function enrol(found = [], into = undefined) {
 export function importZip(file) {
   const bar = progress();
   const submit = async () => {
-    const result = await upload("POST", projectUrl("/import"), file, bar.update).finally(() => (bar.element.hidden = true));
+    const result = await upload("POST", projectUrl("/import"), file, bar.update).finally(
+      () => (bar.element.hidden = true),
+    );
     const known = result.duplicates ? ` ${result.duplicates} had been added before.` : "";
     const summary = `Imported ${count(result.shots, "shot")} in ${count(result.classes, "class")}.${known}`;
-    if (result.notes.length) dialog("Imported, with notes", [h("p", summary), h("ul", result.notes.map((note) => h("li", note)))]);
+    if (result.notes.length)
+      dialog("Imported, with notes", [
+        h("p", summary),
+        h(
+          "ul",
+          result.notes.map((note) => h("li", note)),
+        ),
+      ]);
     else toast(summary);
   };
   const text = h("p", `Each folder in ${quoted(file.name)} becomes a class. Shots that are here already are kept.`);

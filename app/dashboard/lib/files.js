@@ -1,7 +1,7 @@
 // Choosing, dropping and pasting files. Each comes as {file, folder}, where a loose file's folder is "".
 
 import { h } from "./dom.js";
-import { report } from "./ui.js";
+import { report, toast } from "./ui.js";
 
 const CLUTTER = /^(\.|__macosx$|@eadir$)/i;
 // Browsers give no type to some formats that the server reads.
@@ -15,14 +15,26 @@ function located(file, path) {
 }
 
 /** Folders are sifted. A loose file was picked on purpose, so the server gets to say what is wrong with it. */
-const wanted = (found) =>
-  found.filter(({ file, folder, clutter }) => !clutter && (!folder || file.type.startsWith("image/") || PHOTO.test(file.name)));
+const wanted = ({ file, folder, clutter }) =>
+  !clutter && (!folder || file.type.startsWith("image/") || PHOTO.test(file.name));
+
+function deliver(found, onFiles) {
+  const files = found.filter(wanted);
+  if (files.length) onFiles(files);
+  else toast("No photo was found there.", { error: true });
+}
+
+let chooser; // Held, or a browser may collect it while its window is open.
 
 /** Opens the browser's file chooser. `onFiles` is not called if that is cancelled. */
 export function choose(attributes, onFiles) {
-  const onchange = () => onFiles(wanted([...input.files].map((file) => located(file, file.webkitRelativePath))));
-  const input = h("input", { type: "file", onchange, ...attributes });
-  input.click();
+  const onchange = ({ target }) =>
+    deliver(
+      [...target.files].map((file) => located(file, file.webkitRelativePath)),
+      onFiles,
+    );
+  chooser = h("input", { type: "file", onchange, ...attributes });
+  chooser.click();
 }
 
 async function walk(entry) {
@@ -41,7 +53,7 @@ async function transferred(data) {
     const entry = item.webkitGetAsEntry();
     return entry?.isDirectory ? walk(entry) : located(item.getAsFile());
   });
-  return wanted((await Promise.all(found)).flat());
+  return (await Promise.all(found)).flat();
 }
 
 const receivers = [];
@@ -59,7 +71,8 @@ function receive(event, data) {
   highlight(false);
   if (!data.types.includes("Files")) return;
   event.preventDefault(); // Or the browser would leave the dashboard to show the file.
-  if (receivers.length) transferred(data).then(receivers.at(-1)).catch(report);
+  const onFiles = receivers.at(-1);
+  if (onFiles) transferred(data).then((found) => deliver(found, onFiles), report);
 }
 
 addEventListener("dragover", (event) => {

@@ -13,7 +13,11 @@ export function classField(label, { kind, hint, ...attributes } = {}) {
   const suggest = async () => {
     const q = input.value;
     const found = await get(projectUrl("/classes"), { q, limit: 20, ...(kind && { kind }) }).catch(() => null);
-    if (found && q === input.value) fill(list, found.items.map(({ name }) => h("option", { value: name })));
+    if (found && q === input.value)
+      fill(
+        list,
+        found.items.map(({ name }) => h("option", { value: name })),
+      );
   };
   const defaults = { name: "name", required: true, autocomplete: "off", list: list.id, pattern: ".*\\S.*" };
   const input = h("input", { ...defaults, ...attributes });

@@ -7,9 +7,11 @@ export const ownsServer = () => session.holder.project === null;
 
 const events = new EventTarget();
 
-/** "navigate", "logout", "job", "write" (a request changed something), "change" (pages are stale), "projects" (their list is). */
+// The events are "navigate", "logout", "job", "write" (a request changed something), "change" (what pages show is
+// stale) and "projects" (their list is stale).
 export const emit = (name, detail) => events.dispatchEvent(new CustomEvent(name, { detail }));
-export const on = (name, listener, signal) => events.addEventListener(name, (event) => listener(event.detail), { signal });
+export const on = (name, listener, signal) =>
+  events.addEventListener(name, (event) => listener(event.detail), { signal });
 
 export const linkIn = (project, ...parts) => `#/${[project, ...parts].map(encodeURIComponent).join("/")}`;
 export const link = (...parts) => linkIn(session.project, ...parts);

@@ -1,19 +1,22 @@
 // The parts that pages are made of.
 
 import { get } from "./api.js";
-import { fill, h, icon, refill } from "./dom.js";
+import { clickEnded, fill, h, icon, refill } from "./dom.js";
 import { on } from "./session.js";
 
 export function toast(message, { error = false } = {}) {
   const close = h("button", { "aria-label": "Dismiss", onclick: () => note.remove() }, "×");
   const note = h(error ? ".toast.bad" : ".toast", { role: error && "alert" }, h("span", message), close);
+  // An open dialog covers the page, and makes it inert.
+  const above = error && [...document.querySelectorAll("dialog[open] > form > .problem")].at(-1);
+  if (above) return void fill(above, message);
   fill(document.getElementById("toasts"), note);
   if (!error) setTimeout(() => note.remove(), 5000);
 }
 
 export const report = (error) => toast(error.message, { error: true });
 
-/** Runs `work` unless the control is still busy. It is not disabled meanwhile, which would lose the keyboard's place. */
+/** Runs `work` unless the control is still busy. Disabling it instead would lose the keyboard's place. */
 export async function busy(control, work, onError = report) {
   if (control.hasAttribute("aria-busy")) return;
   control.setAttribute("aria-busy", "true");
@@ -27,7 +30,13 @@ export async function busy(control, work, onError = report) {
 }
 
 export function button(text, work, { kind, icon: name, label } = {}) {
-  const attributes = { type: "button", class: kind, "aria-label": label, title: label, onclick: () => busy(control, work) };
+  const attributes = {
+    type: "button",
+    class: kind,
+    "aria-label": label,
+    title: label,
+    onclick: () => busy(control, work),
+  };
   const control = h("button.button", attributes, name && icon(name), text && h("span", text));
   return control;
 }
@@ -37,9 +46,15 @@ export function form(submit, fields, actions) {
   const problem = h("p.problem", { role: "alert" });
   const onsubmit = (event) => {
     event.preventDefault();
+    const control = element.querySelector("[type=submit]");
+    if (!control) return; // Enter in a lone field submits even a form that has no such button.
     fill(problem);
     const values = Object.fromEntries(new FormData(element));
-    busy(element.querySelector("[type=submit]"), () => submit(values), (error) => fill(problem, error.message));
+    busy(
+      control,
+      () => submit(values),
+      (error) => fill(problem, error.message),
+    );
   };
   const element = h("form.stack", { onsubmit }, fields, problem, h(".actions", actions));
   return element;
@@ -52,17 +67,27 @@ let fieldCount = 0;
 export function field(label, control, hint) {
   control.id = `field-${++fieldCount}`;
   if (hint) control.setAttribute("aria-describedby", `${control.id}-hint`);
-  return h(".field", h("label", { for: control.id }, label), control, hint && h("small", { id: `${control.id}-hint` }, hint));
+  return h(
+    ".field",
+    h("label", { for: control.id }, label),
+    control,
+    hint && h("small", { id: `${control.id}-hint` }, hint),
+  );
 }
 
 export const checkbox = (label, attributes) => h("label.check", h("input", { type: "checkbox", ...attributes }), label);
 
 export const select = (attributes, options, chosen) =>
-  h("select", attributes, options.map(([value, text]) => h("option", { value, selected: value === chosen }, text)));
+  h(
+    "select",
+    attributes,
+    options.map(([value, text]) => h("option", { value, selected: value === chosen }, text)),
+  );
 
 /** One choice among a few. */
 export function segments(label, options, chosen, onChange) {
-  const radio = (value) => h("input", { type: "radio", name: label, checked: value === chosen, onchange: () => onChange(value) });
+  const radio = (value) =>
+    h("input", { type: "radio", name: label, checked: value === chosen, onchange: () => onChange(value) });
   const choices = options.map(([value, text]) => h("label", radio(value), text));
   return h(".segments", { role: "radiogroup", "aria-label": label }, choices);
 }
@@ -76,29 +101,45 @@ export function dialog(title, body, { action, submit, danger = false, wide = fal
     element.remove();
     onClose?.();
   };
-  const content = form(async (values) => close(await submit(values)), body, actions);
+  const content = form((values) => submit(values).then(close), body, actions);
   const element = h("dialog", { "aria-label": title, class: wide && "wide", onclose }, h("h2", title), content);
   document.body.append(element);
   element.showModal();
   return element;
 }
 
-export const confirm = (title, consequence, action, submit) => dialog(title, h("p", consequence), { action, submit, danger: true });
+export const confirm = (title, consequence, action, submit) =>
+  dialog(title, h("p", consequence), { action, submit, danger: true });
 
 export const heading = (title, lead, ...actions) =>
   h("header.heading", h("div", h("h1", title), lead && h("p.muted", lead)), h(".actions", actions));
 
 export const card = (title, ...body) => h("section.card.stack", title && h("h2", title), body);
 export const badge = (text, tone) => h("span.badge", { class: tone }, text);
-export const figure = (label, value, note) => h(".card.figure", h("span.muted", label), h("strong", value), note && h("small", note));
+export const figure = (label, value, note) =>
+  h(".card.figure", h("span.muted", label), h("strong", value), note && h("small", note));
 export const thumbnail = (src, alt = "") => h("img.thumb", { loading: "lazy", src, alt });
 
 export const empty = (name, title, text, ...actions) =>
   h(".empty", icon(name), h("h2", title), h("p.muted", text), h(".actions", actions));
 
 export function table(label, columns, rows) {
-  const head = h("thead", h("tr", columns.map((column) => h("th", { scope: "col" }, column))));
-  const body = h("tbody", rows.map((cells) => h("tr", cells.map((cell, at) => h("td", { "data-column": columns[at] }, cell)))));
+  const head = h(
+    "thead",
+    h(
+      "tr",
+      columns.map((column) => h("th", { scope: "col" }, column)),
+    ),
+  );
+  const body = h(
+    "tbody",
+    rows.map((cells) =>
+      h(
+        "tr",
+        cells.map((cell, at) => h("td", { "data-column": columns[at] }, cell)),
+      ),
+    ),
+  );
   return h(".table", h("table", { "aria-label": label }, head, body));
 }
 
@@ -121,6 +162,7 @@ export async function live(signal, draw) {
   const update = async () => {
     const turn = ++latest;
     const content = await draw();
+    await clickEnded();
     if (turn === latest) refill(element, content); // A slow answer must not replace a newer one.
   };
   element.redraw = () => update().catch((error) => signal.aborted || report(error));
@@ -148,7 +190,11 @@ export async function paged(signal, url, size, draw, query = () => ({})) {
       ({ items, total } = await load());
     }
     const place = h("span.muted", `${offset + 1}–${offset + items.length} of ${total.toLocaleString("en")}`);
-    const pager = [turn("Previous", offset - size, offset > 0), place, turn("Next", offset + size, offset + size < total)];
+    const pager = [
+      turn("Previous", offset - size, offset > 0),
+      place,
+      turn("Next", offset + size, offset + size < total),
+    ];
     return [await draw(items, total), total > size && h(".pager", pager)];
   });
   element.restart = () => {
@@ -158,7 +204,7 @@ export async function paged(signal, url, size, draw, query = () => ({})) {
   return element;
 }
 
-/** Calls `work` every `pause()` milliseconds while the tab is visible, never twice at once. Gives a way to call it now. */
+/** Calls `work` every `pause()` ms while the tab is visible, never twice at once. Gives a way to call it now. */
 export function poll(signal, pause, work) {
   let timer;
   let queue = Promise.resolve();

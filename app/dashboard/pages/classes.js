@@ -4,11 +4,12 @@ import { enrol, importZip } from "../lib/enrol.js";
 import { choose, receiveFiles } from "../lib/files.js";
 import { count, percent, quoted } from "../lib/format.js";
 import { isAdmin, link } from "../lib/session.js";
-import { badge, button, empty, heading, paged, segments, thumbnail, toast } from "../lib/ui.js";
+import { badge, button, empty, heading, paged, segments, thumbnail } from "../lib/ui.js";
 
 const PAGE = 60;
 
-export const summary = ({ shots, recall }) => count(shots, "shot") + (recall === null ? "" : ` · ${percent(recall)} recall`);
+export const summary = ({ shots, recall }) =>
+  count(shots, "shot") + (recall === null ? "" : ` · ${percent(recall)} recall`);
 
 export async function classesPage(signal) {
   const query = { kind: "novel", q: "" };
@@ -17,14 +18,14 @@ export async function classesPage(signal) {
   function draw(items, total) {
     if (total) return [h("small", { role: "status" }, count(total, "class")), h(".gallery", items.map(tile))];
     if (query.q) return empty("classes", "No match", `No class here has ${quoted(query.q)} in its name.`);
-    if (query.kind === "base") return empty("classes", "No base classes", "This project knows only the classes that you add.");
+    if (query.kind === "base")
+      return empty("classes", "No base classes", "This project knows only the classes that you add.");
     const advice = "Drop about five photos of one thing here, or a folder with a folder for each class.";
     return empty("classes", "No classes of your own yet", advice, addButton("Add your first class"));
   }
 
   receiveFiles(signal, (found) => {
-    if (!found.length) toast("There was no photo in that.", { error: true });
-    else if (found.length === 1 && /\.zip$/i.test(found[0].file.name)) importZip(found[0].file);
+    if (found.length === 1 && /\.zip$/i.test(found[0].file.name)) importZip(found[0].file);
     else enrol(found);
   });
   const gallery = await paged(signal, projectUrl("/classes"), PAGE, draw, () => query);
@@ -42,7 +43,15 @@ export async function classesPage(signal) {
     h(
       ".toolbar",
       h("input", { ...search, oninput: ({ target }) => filter({ q: target.value }) }),
-      segments("Kind", [["novel", "Yours"], ["base", "Base"]], query.kind, (kind) => filter({ kind })),
+      segments(
+        "Kind",
+        [
+          ["novel", "Yours"],
+          ["base", "Base"],
+        ],
+        query.kind,
+        (kind) => filter({ kind }),
+      ),
     ),
     gallery,
   ];
@@ -58,7 +67,8 @@ function tile(item) {
   return h(
     "a.tile",
     { href: link("class", item.name), title: item.name },
-    novel && h(".picture", item.cover ? thumbnail(shotImage(item.cover)) : h(".thumb", icon("photo")), h(".marks", marks)),
+    novel &&
+      h(".picture", item.cover ? thumbnail(shotImage(item.cover)) : h(".thumb", icon("photo")), h(".marks", marks)),
     h(".caption", h("span.name", item.name), h("small", novel ? summary(item) : "Base class")),
   );
 }

@@ -16,14 +16,21 @@ export async function keysPage(signal) {
     key.project,
     badge(key.scope, key.scope === "admin" ? "warn" : "novel"),
     when(key.created_at),
-    h(".actions", button("Revoke", () => revoke(key), { kind: "danger", label: `Revoke ${key.name}` })),
+    h(
+      ".actions",
+      button("Revoke", () => revoke(key), { kind: "danger", label: `Revoke ${key.name}` }),
+    ),
   ];
   const draw = (keys) =>
     keys.length
       ? card(null, table("Keys", ["Name", "Project", "Scope", "Created", ""], keys.map(row)))
       : empty("key", "No keys yet", "Give each program its own key, with no more scope than it needs.");
   return [
-    heading("Keys", "A key reaches one project, and can be revoked at any time.", button("New key", create, { kind: "primary", icon: "plus" })),
+    heading(
+      "Keys",
+      "A key reaches one project, and can be revoked at any time.",
+      button("New key", create, { kind: "primary", icon: "plus" }),
+    ),
     await paged(signal, "../keys", 50, draw),
   ];
 }
@@ -44,7 +51,8 @@ function reveal({ key }) {
     await navigator.clipboard.writeText(key);
     copied.textContent = "Copied";
   };
-  const example = `curl -H "Authorization: Bearer ${key}" \\\n  -F file=@photo.jpg ${new URL(projectUrl("/predict"), location)}`;
+  const url = new URL(projectUrl("/predict"), location);
+  const example = `curl -H "Authorization: Bearer ${key}" \\\n  -F file=@photo.jpg ${url}`;
   dialog(
     "Copy the key now",
     [

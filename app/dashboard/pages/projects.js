@@ -1,12 +1,34 @@
-import { get, projectUrl, read, send, upload } from "../lib/api.js";
+import { get, projectUrl, send, upload } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, quoted } from "../lib/format.js";
 import { emit, go, linkIn, ownsServer, session } from "../lib/session.js";
-import { badge, button, card, checkbox, confirm, dialog, field, form, heading } from "../lib/ui.js";
-import { live, paged, progress, select, submitButton, table, toast } from "../lib/ui.js";
+import {
+  badge,
+  button,
+  card,
+  checkbox,
+  confirm,
+  dialog,
+  field,
+  form,
+  heading,
+  live,
+  paged,
+  progress,
+  select,
+  submitButton,
+  table,
+  toast,
+} from "../lib/ui.js";
 
-const STARTERS = [["imagenet", "ImageNet: 1,000 everyday classes"], ["none", "None: only the classes that you add"]];
-const METHODS = [["calibrated", "Calibrated (recommended)"], ["published", "As published in the paper"]];
+const STARTERS = [
+  ["imagenet", "ImageNet: 1,000 everyday classes"],
+  ["none", "None: only the classes that you add"],
+];
+const METHODS = [
+  ["calibrated", "Calibrated (recommended)"],
+  ["published", "As published in the paper"],
+];
 
 export async function projectsPage(signal) {
   const [list, project, base] = await Promise.all([
@@ -29,35 +51,61 @@ function projectTable(projects) {
     classes,
     shots,
     `v${version}`,
-    ownsServer() && name !== "default" && h(".actions", button("Delete", () => remove(name, shots), { kind: "danger", label: `Delete ${name}` })),
+    ownsServer() &&
+      name !== "default" &&
+      h(
+        ".actions",
+        button("Delete", () => remove(name, shots), { kind: "danger", label: `Delete ${name}` }),
+      ),
   ];
   return table("Projects", ["Name", "Base", "Classes", "Shots", "Version", ""], projects.map(row));
 }
 
 function create() {
   const rule = "Lower-case letters, digits, - and _. It becomes part of the project's URLs.";
-  const input = h("input", { name: "name", required: true, pattern: "[a-z0-9][a-z0-9_\\-]{0,62}", title: rule, autocapitalize: "off" });
+  const input = h("input", {
+    name: "name",
+    required: true,
+    pattern: "[a-z0-9][a-z0-9_\\-]{0,62}",
+    title: rule,
+    autocapitalize: "off",
+  });
   const submit = async (body) => go(linkIn((await send("POST", "../projects", body)).name, "try"));
-  dialog("New project", [field("Name", input, rule), field("Base", select({ name: "base" }, STARTERS))], { action: "Create", submit });
+  dialog("New project", [field("Name", input, rule), field("Base", select({ name: "base" }, STARTERS))], {
+    action: "Create",
+    submit,
+  });
 }
 
 function remove(name, shots) {
-  confirm(`Delete ${quoted(name)}?`, `Its ${count(shots, "shot")}, its versions and its keys will be removed for good.`, "Delete project", async () => {
-    await read("DELETE", projectUrl("", name)); // Not `send`, which would have the page ask for the project again.
+  const consequence = `Its ${count(shots, "shot")}, its versions and its keys will be removed for good.`;
+  confirm(`Delete ${quoted(name)}?`, consequence, "Delete project", async () => {
+    await send("DELETE", projectUrl("", name));
     toast(`Deleted ${quoted(name)}.`);
     emit("projects");
   });
 }
 
 function settings(project) {
-  const share = (name) => h("input", { name, type: "number", min: 0, max: 1, step: "any", placeholder: "Automatic", value: project[name] });
+  const share = (name) =>
+    h("input", { name, type: "number", min: 0, max: 1, step: "any", placeholder: "Automatic", value: project[name] });
   const number = (text) => (text === "" ? null : Number(text));
   const save = async ({ method, threshold, novel_prior, flip, review }) => {
-    const body = { method, threshold: number(threshold), novel_prior: number(novel_prior), flip: Boolean(flip), review: Boolean(review) };
+    const body = {
+      method,
+      threshold: number(threshold),
+      novel_prior: number(novel_prior),
+      flip: Boolean(flip),
+      review: Boolean(review),
+    };
     await send("PATCH", projectUrl(), body);
     toast("Saved the settings.");
   };
-  const prior = field("Novel prior", share("novel_prior"), "The share of photos that you expect to show one of your own classes.");
+  const prior = field(
+    "Novel prior",
+    share("novel_prior"),
+    "The share of photos that you expect to show one of your own classes.",
+  );
   const onchange = ({ target }) => (prior.hidden = target.value !== "published");
   prior.hidden = project.method !== "published";
   const automatic = project.threshold === null ? ` Automatic is now ${project.threshold_in_use.toFixed(2)}.` : "";
@@ -80,7 +128,10 @@ function describeBase(base) {
     Retention: base.anchors ? "Measured for each version" : "Not measured: it holds no sample images",
   };
   return [
-    h("dl", Object.entries(facts).map(([term, value]) => [h("dt", term), h("dd", value)])),
+    h(
+      "dl",
+      Object.entries(facts).map(([term, value]) => [h("dt", term), h("dd", value)]),
+    ),
     h(".actions", button("Replace base", replaceBase)),
   ];
 }
@@ -90,15 +141,24 @@ function replaceBase() {
   const chooser = field("Base file", input, ["Made by ", h("code", "geoshot train"), "."]);
   const onchange = ({ target }) => (chooser.hidden = input.disabled = target.value !== "");
   const submit = async ({ starter, file }) => {
-    const sending = starter ? send("PUT", projectUrl(`/base?starter=${starter}`)) : upload("PUT", projectUrl("/base"), file, bar.update);
+    const sending = starter
+      ? send("PUT", projectUrl(`/base?starter=${starter}`))
+      : upload("PUT", projectUrl("/base"), file, bar.update);
     const { vanishing_labels: labels } = await sending.finally(() => (bar.element.hidden = true));
     const lost = labels.length
-      ? [h("p", `${count(labels.length, "label")} will no longer be predicted. Roll back to undo this.`), h(".labels", { tabindex: 0 }, labels.map((label) => badge(label)))]
+      ? [
+          h("p", `${count(labels.length, "label")} will no longer be predicted. Roll back to undo this.`),
+          h(
+            ".labels",
+            { tabindex: 0 },
+            labels.map((label) => badge(label)),
+          ),
+        ]
       : h("p", "No label is lost.");
     dialog("The base is being replaced", lost);
   };
   const body = [
-    h("p", "All your shots are enrolled again on the new base. The current version serves until then, and labels that only its base has will vanish."),
+    h("p", "Your shots are enrolled again on the new base, and labels that only the old base has will vanish."),
     field("New base", select({ name: "starter", onchange }, [["", "A file"], ...STARTERS])),
     chooser,
     bar.element,

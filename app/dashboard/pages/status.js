@@ -1,5 +1,5 @@
 import { get } from "../lib/api.js";
-import { lineChart } from "../lib/charts.js";
+import { lineChart, tidy } from "../lib/charts.js";
 import { fill, h } from "../lib/dom.js";
 import { count } from "../lib/format.js";
 import { card, figure, heading, poll } from "../lib/ui.js";
@@ -26,23 +26,33 @@ function draw(history) {
   const now = history.at(-1);
   const chart = (title, fields, format) => {
     const padded = [...Array(SAMPLES - history.length).fill(null), ...history];
-    const series = Object.entries(fields).map(([key, name]) => ({ name, values: padded.map((sample) => sample?.[key]) }));
-    const high = Math.max(1, ...series.flatMap(({ values }) => values.map((value) => value ?? 0)));
-    return card(title, lineChart(title, series, { from: `${(PAUSE * SAMPLES) / 60_000} minutes ago`, to: "Now", high, format }));
+    const series = Object.entries(fields).map(([key, name]) => ({
+      name,
+      values: padded.map((sample) => sample?.[key]),
+    }));
+    return card(
+      title,
+      lineChart(title, series, { from: `${(PAUSE * SAMPLES) / 60_000} minutes ago`, to: "Now", format, dots: true }),
+    );
   };
   return [
-    !now.workers.length && h(".notice", "No worker is running, so jobs will wait. Start one with ", h("code", "geoshot worker"), "."),
+    !now.workers.length &&
+      h(".notice", "No worker is running, so jobs will wait. Start one with ", h("code", "geoshot worker"), "."),
     h(
       ".figures",
-      figure("Requests a second", now.requests_per_second.toFixed(1), `${now.images_per_second.toFixed(1)} images a second`),
+      figure(
+        "Requests a second",
+        now.requests_per_second.toFixed(1),
+        `${now.images_per_second.toFixed(1)} images a second`,
+      ),
       figure("Median latency", milliseconds(now.median_ms), `99th percentile: ${milliseconds(now.p99_ms)}`),
       figure("Device", now.device.toUpperCase(), `${now.precision} · ${count(now.cores, "core")}`),
       figure("Workers", now.workers.length, now.workers.join(", ")),
     ),
     h(
       ".columns.even",
-      chart("Rate a second", { requests_per_second: "Requests", images_per_second: "Images" }, (value) => value.toFixed(1)),
-      chart("Latency", { median_ms: "Median", p99_ms: "99th percentile" }, milliseconds),
+      chart("Rate a second", { requests_per_second: "Requests", images_per_second: "Images" }),
+      chart("Latency", { median_ms: "Median", p99_ms: "99th percentile" }, (value) => `${tidy(value)} ms`),
     ),
     h("small", `geoshot ${now.geoshot}`),
   ];

@@ -15,7 +15,9 @@ const [COMPARED_VERSIONS, COMPARED_CLASSES] = [5, 12];
 const retention = (version) => (version.anchors_changed === null ? null : 1 - version.anchors_changed);
 const statusBadge = (job) => badge(job.status, TONES[job.status]);
 const duration = (job) =>
-  job.started_at && job.finished_at ? `${((new Date(job.finished_at) - new Date(job.started_at)) / 1000).toFixed(1)} s` : "–";
+  job.started_at && job.finished_at
+    ? `${((new Date(job.finished_at) - new Date(job.started_at)) / 1000).toFixed(1)} s`
+    : "–";
 
 export async function trainingPage(signal) {
   const [job, trend, recall, versions, jobs] = await Promise.all([
@@ -41,7 +43,12 @@ async function latestJob(signal) {
   // Made once, so that a redraw never takes it from under a click.
   const cancel = button("Cancel job", () => {
     const url = projectUrl(`/jobs/${job.id}/cancel`);
-    confirm("Cancel this job?", "The shots stay, and new classes go on being served without fine-tuning.", "Stop training", () => send("POST", url));
+    confirm(
+      "Cancel this job?",
+      "The shots stay, and new classes go on being served without fine-tuning.",
+      "Stop training",
+      () => send("POST", url),
+    );
   });
   const show = (latest) => {
     job = latest;
@@ -55,15 +62,27 @@ async function latestJob(signal) {
 }
 
 function jobDetails(job) {
-  const series = Object.keys(job.losses[0] ?? {}).map((name) => ({ name: LOSSES[name] ?? name, values: job.losses.map((step) => step[name]) }));
-  const facts = [job.version !== null && `Version ${job.version}`, job.started_at && `${duration(job)} on ${job.device}`, when(job.created_at)];
+  // Each term has its own axis, as one can be a hundred times another.
+  const curve = (term) => {
+    const [title, values] = [LOSSES[term] ?? term, job.losses.map((step) => step[term])];
+    return h("div", h("small", title), lineChart(`${title} loss`, [{ values }], { from: "Step 1", to: values.length }));
+  };
+  const facts = [
+    job.version !== null && `Version ${job.version}`,
+    job.started_at && `${duration(job)} on ${job.device}`,
+    when(job.created_at),
+  ];
   return [
     isPending(job)
-      ? h(".field", h("progress", { value: job.progress, "aria-label": "Job progress" }), h("small", `${phaseOf(job)} · ${percent(job.progress)}`))
+      ? h(
+          ".field",
+          h("progress", { value: job.progress, "aria-label": "Job progress" }),
+          h("small", `${phaseOf(job)} · ${percent(job.progress)}`),
+        )
       : h("small", facts.filter(Boolean).join(" · ")),
     job.error && h("p.problem", job.error),
     job.note && h("p", job.note),
-    job.losses.length > 1 && lineChart("Loss curves", series, { from: "Step 1", to: `Step ${job.losses.length}` }),
+    job.losses.length > 1 && h(".losses", Object.keys(job.losses[0]).map(curve)),
   ];
 }
 
@@ -79,10 +98,19 @@ async function qualityChart() {
   ].filter(({ values }) => values.some((value) => value !== null));
   if (!series.length) return h("p.muted", "It is measured once a class has two shots or more.");
   const lowest = Math.min(...series.flatMap(({ values }) => values.filter((value) => value !== null)));
-  const axes = { from: `Version ${versions[0].number}`, to: versions.length > 1 && `Version ${versions.at(-1).number}` };
+  const axes = {
+    from: `Version ${versions[0].number}`,
+    to: versions.length > 1 && `Version ${versions.at(-1).number}`,
+  };
   return [
     h("small", "Recall: shots recognised when left out. Retention: base images that no class of yours took."),
-    lineChart("Quality by version", series, { ...axes, low: Math.min(0.8, Math.floor(5 * lowest) / 5), high: 1, format: percent, dots: true }),
+    lineChart("Quality by version", series, {
+      ...axes,
+      low: Math.min(0.8, Math.floor(5 * lowest) / 5),
+      high: 1,
+      format: percent,
+      dots: true,
+    }),
   ];
 }
 
@@ -93,11 +121,22 @@ async function recallTable() {
   const newest = (name) => recalls.at(-1).get(name) ?? 1;
   const names = [...new Set(recalls.flatMap((recall) => [...recall.keys()]))].sort((a, b) => newest(a) - newest(b));
   if (!names.length) return null;
-  const cell = (value) => (value == null ? "–" : badge(percent(value), value >= 0.9 ? "good" : value >= 0.7 ? "warn" : "bad"));
-  const row = (name) => [h("a", { href: link("class", name) }, name), ...recalls.map((recall) => cell(recall.get(name)))];
-  const draw = (shown) => h(".matrix", table("Recall by class", ["Class", ...versions.map(({ number }) => `v${number}`)], shown.map(row)));
-  const all = button(`Show all ${count(names.length, "class")}`, () => dialog("Recall by class", draw(names), { wide: true }));
-  return card("Recall by class, weakest first", draw(names.slice(0, COMPARED_CLASSES)), names.length > COMPARED_CLASSES && h(".actions", all));
+  const cell = (value) =>
+    value == null ? "–" : badge(percent(value), value >= 0.9 ? "good" : value >= 0.7 ? "warn" : "bad");
+  const row = (name) => [
+    h("a", { href: link("class", name) }, name),
+    ...recalls.map((recall) => cell(recall.get(name))),
+  ];
+  const draw = (shown) =>
+    h(".matrix", table("Recall by class", ["Class", ...versions.map(({ number }) => `v${number}`)], shown.map(row)));
+  const all = button(`Show all ${count(names.length, "class")}`, () =>
+    dialog("Recall by class", draw(names), { wide: true }),
+  );
+  return card(
+    "Recall by class, weakest first",
+    draw(names.slice(0, COMPARED_CLASSES)),
+    names.length > COMPARED_CLASSES && h(".actions", all),
+  );
 }
 
 function changes(version) {
@@ -111,7 +150,11 @@ function changes(version) {
     signed("−", version.shots_removed, "shot"),
     !version.fine_tuned && "not fine-tuned",
   ];
-  return h("div", h("div", parts.filter(Boolean).join(", ") || "Trained again"), h("small", some(version.changed_classes, 4)));
+  return h(
+    "div",
+    h("div", parts.filter(Boolean).join(", ") || "Trained again"),
+    h("small", some(version.changed_classes, 4)),
+  );
 }
 
 async function versionTable(versions) {
@@ -149,7 +192,13 @@ function jobTable(jobs) {
     job.error ?? job.note ?? (job.version === null ? "–" : `Published version ${job.version}`),
     duration(job),
     when(job.created_at),
-    job.losses.length > 1 && h(".actions", button("Loss curves", () => dialog("Loss curves", jobDetails(job), { wide: true }))),
+    job.losses.length > 1 &&
+      h(
+        ".actions",
+        button("Loss curves", () => dialog("Loss curves", jobDetails(job), { wide: true })),
+      ),
   ];
-  return jobs.length ? table("Jobs", ["Status", "Outcome", "Took", "Requested", ""], jobs.map(row)) : h("p.muted", "None yet.");
+  return jobs.length
+    ? table("Jobs", ["Status", "Outcome", "Took", "Requested", ""], jobs.map(row))
+    : h("p.muted", "None yet.");
 }

@@ -1,13 +1,15 @@
 import { asForm, get, projectUrl, read, send, shotImage, shotsUrl } from "../lib/api.js";
 import { takePhotos } from "../lib/camera.js";
 import { bar, heatMap } from "../lib/charts.js";
-import { fill, h, icon, refill } from "../lib/dom.js";
+import { clickEnded, fill, h, icon, refill } from "../lib/dom.js";
 import { addedMessage, enrol } from "../lib/enrol.js";
 import { choose, PHOTOS, receiveFiles } from "../lib/files.js";
 import { count, percent } from "../lib/format.js";
 import { destination, labelButtons } from "../lib/labels.js";
 import { link, on } from "../lib/session.js";
-import { badge, button, card, checkbox, heading, live, thumbnail, toast } from "../lib/ui.js";
+import { badge, button, card, checkbox, heading, live, thumbnail } from "../lib/ui.js";
+
+const shotsLink = (name) => (name === null ? link("negatives") : link("class", name));
 
 export async function tryPage(signal) {
   const [stage, details, nearest] = [h(".card.stack"), h(".stack", { "aria-live": "polite" }), h("div")];
@@ -21,7 +23,6 @@ export async function tryPage(signal) {
   ];
 
   function open([found]) {
-    if (!found) return toast("There was no photo in that.", { error: true });
     if (photo) URL.revokeObjectURL(photo.image.src);
     const image = h("img", { src: URL.createObjectURL(found.file), alt: "The photo being classified" });
     photo = { file: found.file, image, frame: h(".photo", image) };
@@ -38,11 +39,18 @@ export async function tryPage(signal) {
     const turn = ++latest;
     try {
       const { version, results } = await read("POST", projectUrl("/explain"), asForm([photo.file]));
-      const shown = await photo.image.decode().then(() => true, () => false);
+      const shown = await photo.image.decode().then(
+        () => true,
+        () => false,
+      );
+      await clickEnded();
       if (turn !== latest) return;
       const [result] = results;
       // A browser cannot show some formats, such as HEIC. The server's picture has the heat map drawn in.
-      fill(photo.frame, shown ? [photo.image, heatMap(result.heat_map)] : h("img", { src: result.overlay, alt: photo.image.alt }));
+      fill(
+        photo.frame,
+        shown ? [photo.image, heatMap(result.heat_map)] : h("img", { src: result.overlay, alt: photo.image.alt }),
+      );
       photo.toggle.hidden = !shown;
       refill(details, verdict(result, version), correction(result));
       refill(nearest, nearestShots(result.nearest));
@@ -53,13 +61,26 @@ export async function tryPage(signal) {
 
   function correction({ top }) {
     const corrected = photo;
+    const learned = () => h("p", corrected.note, " ", h("a", { href: shotsLink(corrected.name) }, "See the shots"));
     const assign = async (name) => {
       const { shots } = await send("POST", shotsUrl(name), asForm([corrected.file]));
-      corrected.note = addedMessage(shots, destination(name));
+      Object.assign(corrected, { name, note: addedMessage(shots, destination(name)) });
+      refill(body, learned());
     };
-    if (corrected.note) return card("Learning from this photo", h("p.muted", corrected.note));
-    const hint = h("p.muted", "Say what it is, and the photo becomes a shot of that class.");
-    return card("Not right?", hint, labelButtons(top.map(({ label }) => label), assign));
+    const hint = h("p.muted", "Wrong? Say what it is, and the photo becomes a shot.");
+    const body = h(
+      ".stack",
+      corrected.note
+        ? learned()
+        : [
+            hint,
+            labelButtons(
+              top.map(({ label }) => label),
+              assign,
+            ),
+          ],
+    );
+    return card("Teach it", body);
   }
 
   receiveFiles(signal, open);
@@ -72,16 +93,29 @@ export async function tryPage(signal) {
 
 function guide({ classes, base }) {
   const step = (done, title, text) => h("li", { class: done && "done" }, h("strong", title), h("p.muted", text));
-  const known = base.classes ? `The base knows ${count(base.classes, "class")} already.` : "This project starts with none.";
+  const known = base.classes
+    ? `The base knows ${count(base.classes, "class")} already.`
+    : "This project starts with none.";
   return card(
     classes ? "What next" : "Get started",
     h(
       "ol.steps",
-      step(classes > 0, "Teach it a class", classes ? `You have added ${count(classes, "class")}.` : `Five photos are enough. ${known}`),
+      step(
+        classes > 0,
+        "Teach it a class",
+        classes ? `You have added ${count(classes, "class")}.` : `Five photos are enough. ${known}`,
+      ),
       step(false, "Try a photo it has not seen", "If the answer is wrong, one click corrects it."),
-      step(false, "Call it from your program", ["Send photos to ", h("a", { href: "../docs" }, "POST /predict"), " with a key."]),
+      step(false, "Call it from your program", [
+        "Send photos to ",
+        h("a", { href: "../docs" }, "POST /predict"),
+        " with a key.",
+      ]),
     ),
-    h(".actions", button("Add classes", () => enrol(), { kind: !classes && "primary", icon: "plus" })),
+    h(
+      ".actions",
+      button("Add classes", () => enrol(), { kind: !classes && "primary", icon: "plus" }),
+    ),
   );
 }
 
@@ -111,7 +145,7 @@ function nearestShots(shots) {
   const tile = ({ id, class: name, cosine }) =>
     h(
       "a.tile",
-      { href: name === null ? link("negatives") : link("class", name) },
+      { href: shotsLink(name) },
       thumbnail(shotImage(id)),
       h(".caption", h("span.name", name ?? "Negative"), h("small", `Similarity ${cosine.toFixed(2)}`)),
     );
