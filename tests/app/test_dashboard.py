@@ -350,9 +350,11 @@ def test_a_project_is_created_changed_given_another_base_and_deleted(dashboard, 
     assert server.api.get(f"/projects/{name}").json()["threshold"] == 0.25
     button(page, "Replace base").click()
     page.get_by_label("New base").select_option("none")
-    finish(page, "Replace")
+    finish(page, "Continue")
     expect(page.get_by_role("dialog").get_by_text("banana", exact=True)).to_be_attached()
-    finish(page, "Close")
+    assert server.api.items(f"/projects/{name}/jobs") == []
+    finish(page, "Replace")
+    assert len(server.api.items(f"/projects/{name}/jobs")) == 1
     button(page, f"Delete {name}").click()
     finish(page, "Delete project")
     expect(page.get_by_label("Project", exact=True)).to_have_value("default")

@@ -75,7 +75,7 @@ export function upload(method, url, file, onProgress) {
     xhr.onerror = () => reject(new Error(UNREACHABLE));
     xhr.onload = () => {
       const answer = parse(xhr.responseText.trim().split("\n").at(-1));
-      if (xhr.status >= 400 || !answer?.job) return reject(failure(answer?.status ?? xhr.status, answer));
+      if (xhr.status >= 400 || answer?.job === undefined) return reject(failure(answer?.status ?? xhr.status, answer));
       emit("write");
       resolve(answer);
     };

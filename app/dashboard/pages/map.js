@@ -72,7 +72,7 @@ function draw(map, view) {
     h(".actions", segments("Stage", STAGES, view.stage, place)),
     h(
       ".map",
-      h(".plot", { role: "img", "aria-label": "Map of shots and base classes" }, dots, captions, tip),
+      h(".plot", { role: "img", "aria-label": "Map of shots and base classes" }, captions, dots, tip),
       h(".map-key", base, names.map(entry)),
     ),
   );

@@ -140,28 +140,37 @@ function replaceBase() {
   const [input, bar] = [h("input", { type: "file", name: "file", required: true }), progress()];
   const chooser = field("Base file", input, ["Made by ", h("code", "geoshot train"), "."]);
   const onchange = ({ target }) => (chooser.hidden = input.disabled = target.value !== "");
-  const submit = async ({ starter, file }) => {
-    const sending = starter
-      ? send("PUT", projectUrl(`/base?starter=${starter}`))
-      : upload("PUT", projectUrl("/base"), file, bar.update);
-    const { vanishing_labels: labels } = await sending.finally(() => (bar.element.hidden = true));
-    const lost = labels.length
-      ? [
-          h("p", `${count(labels.length, "label")} will no longer be predicted. Roll back to undo this.`),
-          h(
-            ".labels",
-            { tabindex: 0 },
-            labels.map((label) => badge(label)),
-          ),
-        ]
-      : h("p", "No label is lost.");
-    dialog("The base is being replaced", lost);
-  };
+  const submit = async (choice) => confirmBase(choice, await putBase(choice, bar, true));
   const body = [
-    h("p", "Your shots are enrolled again on the new base, and labels that only the old base has will vanish."),
+    h("p", "Your shots are enrolled again on the new base. The current version serves until then."),
     field("New base", select({ name: "starter", onchange }, [["", "A file"], ...STARTERS])),
     chooser,
     bar.element,
   ];
-  dialog("Replace the base?", body, { action: "Replace", submit, danger: true });
+  dialog("Replace the base", body, { action: "Continue", submit });
+}
+
+function confirmBase(choice, { base, vanishing_labels: labels }) {
+  const bar = progress();
+  const lost = labels.length
+    ? [
+        h("p", `${count(labels.length, "label")} will no longer be predicted. A rollback undoes this.`),
+        h(
+          ".labels",
+          { tabindex: 0 },
+          labels.map((label) => badge(label)),
+        ),
+      ]
+    : h("p", "No label is lost.");
+  const submit = async () => {
+    await putBase(choice, bar, false);
+    toast("The base is being replaced.");
+  };
+  dialog(`Change to ${quoted(base.name)}?`, [lost, bar.element], { action: "Replace", submit, danger: true });
+}
+
+function putBase({ starter, file }, bar, dryRun) {
+  const url = projectUrl(`/base?dry_run=${dryRun}`);
+  if (starter) return send("PUT", `${url}&starter=${starter}`);
+  return upload("PUT", url, file, bar.update).finally(() => (bar.element.hidden = true));
 }
