@@ -5,11 +5,12 @@ import io
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
 
 from geoshot.app.served import Served
 from geoshot.model.images import Pixels
-from geoshot.model.scoring import Floats, unit
+from geoshot.model.vectors import Floats, unit
 
 _NEAREST_SHOTS = 6
 _MAP_SHOTS, _MAP_BASE_CLASSES = 400, 100
@@ -26,9 +27,11 @@ def explain(served: Served, pixels: Pixels, top_k: int) -> dict[str, Any]:
     else:
         weights = served.scorer.novel_weights if column >= base_count else served.scorer.base_weights
         heat = where @ (features if column < 0 else weights[column - base_count * (column >= base_count)])
-    # A ViT parks much of its attention on a few arbitrary patches, which would leave the rest dark.
+    # A ViT parks much of its attention on a few arbitrary patches. Clipping and smoothing tone those down.
     low, high = max(0.0, float(heat.min())), float(np.quantile(heat, 0.97))
-    heat = ((heat - low) / max(high - low, 1e-9)).clip(0, 1)
+    heat = (heat - low).clip(0, max(high - low, 0))
+    heat = (heat + 2 * sliding_window_view(np.pad(heat, 1, "edge"), (3, 3)).mean((2, 3))) / 3
+    heat /= max(heat.max(), 1e-9)
     return served.answer([entry for _, entry in ranked]) | {
         "heat_map": heat.astype(float).round(3).tolist(),
         "overlay": _overlay(pixels, heat),
@@ -51,7 +54,8 @@ def feature_map(served: Served) -> dict[str, list[dict[str, Any]]]:
     maps, places = {}, None
     for name, features in (("before", records.before), ("after", records.after)):
         places = _tsne(np.concatenate([weights[columns], features[rows]]), places)
-        spread = (places - places.min(0, initial=0)) / np.maximum(np.ptp(np.vstack([places, [0, 0]]), 0), 1e-9)
+        low, high = places.min(0, initial=0), places.max(0, initial=0)
+        spread = 0.5 + (places - (low + high) / 2) / max((high - low).max(), 1e-9)
         maps[name] = [
             point | {"x": round(x, 4), "y": round(y, 4)} for point, (x, y) in zip(points, spread.tolist(), strict=True)
         ]

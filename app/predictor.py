@@ -17,8 +17,8 @@ from geoshot.app.uploads import Upload
 from geoshot.model.errors import InputError
 from geoshot.model.images import Pixels, decode
 from geoshot.model.runtime import CUDA_BATCHES
-from geoshot.model.scoring import Floats
 from geoshot.model.sessions import Device
+from geoshot.model.vectors import Floats
 
 Result = TypeVar("Result")
 # An image's unit features by the base top, and by the novel top if there is one.

@@ -178,7 +178,8 @@ class Base(Answer):
     anchors: bool
 
 
-class BaseReplaced(Changed):
+class BaseReplaced(Answer):
+    job: Job | None = Field(description="null for a dry run")
     base: Base
     vanishing_labels: list[str]
 

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from geoshot.model.base import Arrays, Backbone, Base
 from geoshot.model.cnn import CnnTop, CnnTrunk
 from geoshot.model.errors import InputError
-from geoshot.model.scoring import whiten
+from geoshot.model.parts import Top, Trunk
 from geoshot.model.vit import VitTop, VitTrunk
 
 SHORT_NAMES = {
@@ -26,48 +26,6 @@ SHORT_NAMES = {
     "resnet18": "resnet18.a1_in1k",
 }
 _WEIGHTS_FILE = "model.safetensors"
-_WHITENED_DIRECTIONS = 256
-
-
-class Trunk(nn.Module):
-    """Pixels [N, S, S, 3], as bytes, to activations."""
-
-    def __init__(self, body: nn.Module, backbone: Backbone) -> None:
-        super().__init__()
-        self.body = body
-        self.mean = nn.Buffer(255 * torch.tensor(backbone.mean), persistent=False)
-        self.gain = nn.Buffer(1 / (255 * torch.tensor(backbone.std)), persistent=False)
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        activations: Tensor = self.body(((pixels.float() - self.mean) * self.gain).permute(0, 3, 1, 2))
-        return activations
-
-
-class Top(nn.Module):
-    """Activations to features [N, D], measured from `centre` and whitened along `directions`.
-
-    The two are fitted in closed form and do nothing until then.
-    """
-
-    def __init__(self, body: VitTop | CnnTop, width: int) -> None:
-        super().__init__()
-        self.body = body
-        self.centre: Tensor = nn.Buffer(torch.zeros(width))
-        self.directions: Tensor = nn.Buffer(torch.zeros(width, min(width, _WHITENED_DIRECTIONS)))
-
-    def forward(self, activations: Tensor) -> Tensor:
-        return self._finish(self.body(activations)[0])
-
-    def explain(self, activations: Tensor) -> tuple[Tensor, Tensor]:
-        """Features, and a map: attention [N, H, W, 1] for a ViT, or the features of each place [N, H, W, D]."""
-        features, where = self.body(activations, explain=True)
-        return self._finish(features), where if isinstance(self.body, VitTop) else self._finish(where)
-
-    def _finish(self, features: Tensor) -> Tensor:
-        # Whitening subtracts large from large, which half precision would turn into noise.
-        with torch.autocast(features.device.type, enabled=False):
-            whitened: Tensor = whiten(features.float() - self.centre, self.directions)
-        return whitened
 
 
 @dataclass(frozen=True)
@@ -116,7 +74,7 @@ def split(backbone: Backbone, whole: Any) -> Network:
     else:
         whole.reset_classifier(0)
         trunk, top = CnnTrunk(whole), CnnTop(whole)
-    return Network(backbone, Trunk(trunk, backbone).eval(), Top(top, width).eval())
+    return Network(backbone, Trunk(trunk, backbone.mean, backbone.std).eval(), Top(top, width).eval())
 
 
 @torch.no_grad()

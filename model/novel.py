@@ -10,7 +10,7 @@ from safetensors.numpy import load, save
 
 from geoshot.model.base import Arrays
 from geoshot.model.errors import InputError
-from geoshot.model.scoring import Floats
+from geoshot.model.vectors import Floats
 
 FORMAT_VERSION = 1
 

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from geoshot.model.base import Arrays
 from geoshot.model.graphs import Graphs
 from geoshot.model.images import Pixels
-from geoshot.model.scoring import Floats, unit
 from geoshot.model.sessions import Device, Session, Value, open_top, open_trunk
+from geoshot.model.vectors import Floats, unit
 
 # CUDA prepares kernels for each new shape, so batches are padded to one of these.
 CUDA_BATCHES = (1, 4, 16, 64)

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
-Floats = NDArray[np.float32]
+from geoshot.model.vectors import Floats, log_sum_exp, unit, whiten
+
 Stream = Literal["both", "base", "novel"]
 
 
@@ -20,20 +20,6 @@ class Calibration(BaseModel):
     scale: float = Field(gt=0, description="Turns scores into logits whose softmax is an honest probability")
     threshold: float = Field(description="An image whose best score is lower belongs to no known class")
     cohesion: float = Field(gt=0, le=1, description="The usual cosine between two images of one class")
-
-
-def unit(vectors: Any) -> Any:
-    return vectors / ((vectors * vectors).sum(axis=-1, keepdims=True) + 1e-20) ** 0.5
-
-
-def whiten(features: Any, directions: Any) -> Any:
-    """Shrink the directions [D, R] in which the images of one class differ."""
-    return features - (features @ directions) @ directions.T
-
-
-def log_sum_exp(values: Any, xp: Any = np) -> Any:
-    peak = xp.amax(values, axis=1, keepdims=True)
-    return peak + xp.log(xp.exp(values - peak).sum(axis=1, keepdims=True))
 
 
 @dataclass(frozen=True)
@@ -116,4 +102,4 @@ class Scorer:
 
 def is_known(best_score: Any, threshold: float) -> Any:
     """A threshold of 0 or less calls nothing unknown."""
-    return (best_score >= threshold) | (threshold <= 0)
+    return best_score >= (threshold if threshold > 0 else -np.inf)

@@ -1,8 +1,12 @@
 import shutil
 
+import hypothesis
 import pytest
 
 from helpers import SUBJECTS, Server, geoshot, write_classes
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
@@ -42,3 +46,17 @@ def trained_base(tmp_path_factory):
     result = geoshot("train", write_classes(root / "classes", SUBJECTS[:4], 20), "--out", root / "four.geoshot")
     assert result.returncode == 0, result.stderr
     return root / "four.geoshot"
+
+
+@pytest.fixture(scope="session")
+def cache_dir(tmp_path_factory):
+    """For graphs and activations, so that the tests build each once."""
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture
+def cuda():
+    import torch
+
+    if not torch.cuda.is_available():
+        pytest.skip("there is no CUDA GPU")

@@ -5,10 +5,14 @@ import os
 import random
 import shutil
 import socket
+import sqlite3
+import struct
 import subprocess
 import sys
 import time
 import uuid
+import zlib
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from urllib.parse import quote
@@ -20,6 +24,10 @@ import skimage.data
 from PIL import Image
 
 SUBJECTS = ("astronaut", "coffee", "cat", "rocket", "brick", "grass", "gravel", "coins", "immunohistochemistry", "text")
+AWKWARD_NAMES = [
+    *("AC/DC", "what?", "50% off", "[test]", "a+b", "C#", "x/shots", "cre\u0300me bru\u0302le\u0301e", "牛奶"),
+    *("👩‍🔬", "007", "null", "<b>x</b>", "=1+1", "%2F", "../up", "CON", ".hidden", "a\\b", "notes.txt"),
+]
 
 
 @cache
@@ -43,6 +51,14 @@ def photo(subject, number=0):
 
 def photos(subject, count, start=0):
     return [photo(subject, number) for number in range(start, start + count)]
+
+
+def png_declaring(width, height):
+    """A tiny file whose header claims this size."""
+    data = bytearray(encode(Image.new("L", (8, 8)), "PNG"))
+    data[16:24] = struct.pack(">II", width, height)
+    data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
+    return bytes(data)
 
 
 def write_classes(root, subjects, count):
@@ -116,6 +132,10 @@ class Api(httpx.Client):
     def labels(self, images, **params):
         return [result["label"] for result in self.predict(images, **params)]
 
+    def running(self, job):
+        eventually(lambda: self.get(f"/jobs/{job['id']}").json()["status"] != "queued")
+        return job
+
     def items(self, path, **params):
         return self.get(path, params=params).raise_for_status().json()["items"]
 
@@ -164,6 +184,20 @@ class Server:
             return next((child for child in alive if "geoshot.app.worker" in child.cmdline()), None)
 
         return eventually(running)
+
+    @contextmanager
+    def paused_worker(self):
+        """Holds jobs where they are. The write lock is taken first, so that the worker is never frozen with it."""
+        worker = self.worker()
+        with closing(sqlite3.connect(self.data_dir / "geoshot.db", timeout=60)) as database:
+            database.execute("BEGIN IMMEDIATE")
+            worker.suspend()
+            eventually(lambda: worker.status() == psutil.STATUS_STOPPED)
+        try:
+            yield worker
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                worker.resume()
 
     def cli(self, *arguments):
         return geoshot(*arguments, data_dir=self.data_dir)

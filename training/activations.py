@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from geoshot.training.encoder import Halves
+from geoshot.model.vectors import Halves
 
 MEMORY_LIMIT = 2 * 2**30
 # A training step sees this share of a ViT's patch tokens, drawn anew each time: an augmentation that also saves work.

@@ -8,14 +8,17 @@ from numpy.typing import NDArray
 
 from geoshot.model.base import Base, Header
 from geoshot.model.novel import Classes, Novel, rows_of
-from geoshot.model.scoring import Calibration, Floats, Radii, Scorer, log_sum_exp
+from geoshot.model.scoring import Calibration, Radii, Scorer
+from geoshot.model.vectors import Floats, log_sum_exp
 
-# Share of the held-out anchors that one novel class may take. It grows with the root of the number of classes.
-ANCHOR_BUDGET = 0.01
-# A lone novel class can be favoured at little cost to the base. The more there are, the less each gets.
-_NOVEL_BONUS = 0.05
+# Share of the held-out anchors that one novel class may take, and the head start that it gets if they allow it.
+_ANCHOR_BUDGET, _NOVEL_BONUS = 0.01, 0.08
+# With N classes the budget is N to this power times as large, and the head start and the slack that much smaller.
+_CROWDING = 0.3
+# An anchor counts as partly taken within about this distance, which steadies a quantile of few anchors.
+_SOFTNESS = 0.03
 # Fine-tuning lowers the cosines of a class's unseen photos by about this share of what it takes from the anchors.
-_DRIFT_SHARE = 0.4
+_DRIFT_SHARE = 0.6
 # How far a photo may fall below the cosine expected of its class. Beside base classes it narrows with each new class.
 _WIDEST_SLACK, _NARROWEST_SLACK = 0.22, 0.135
 # A class's own cohesion is mixed with the project's as if that came from this many more shots.
@@ -63,7 +66,7 @@ def make_scorer(reference: Reference, novel: Novel, novel_prior: float | None = 
         return Scorer(calibration, reference.weights, classes.weights, offsets, negatives)
     radii, gain = None, 1.0
     if len(reference.held_out):
-        offsets += _NOVEL_BONUS / len(offsets) ** 0.5 + _DRIFT_SHARE * novel.fit.drift
+        offsets += _NOVEL_BONUS / len(offsets) ** _CROWDING + _DRIFT_SHARE * novel.fit.drift
         offsets -= _excess(reference, novel.held_out @ classes.weights.T + offsets)
     else:
         radii = Radii(novel.directions, classes.prototypes, _radii(classes, calibration, bool(header.labels)))
@@ -77,9 +80,13 @@ def _excess(reference: Reference, novel_scores: Floats) -> float:
     best, right = reference.best_cosines()
     if not right.any():
         return 0.0
-    leads = (novel_scores.max(1) - best)[right]
-    budget = min(ANCHOR_BUDGET * np.sqrt(novel_scores.shape[1]), 0.1)
-    return max(0.0, float(np.quantile(leads, 1 - budget, method="higher")) + 1e-4)
+    leads, count = (novel_scores.max(1) - best)[right], novel_scores.shape[1]
+    # Classes that the base itself mixes up lie close together, and the novel ones need their share of that room.
+    overlap = (1 - right.mean()) * count / (count + len(reference.weights))
+    budget = min(_ANCHOR_BUDGET * count**_CROWDING + overlap, 0.15)
+    cuts = np.linspace(0, 1, 201)
+    taken = (1 / (1 + np.exp((cuts[:, None] - leads) / _SOFTNESS, dtype=np.float64))).mean(1)
+    return float(np.interp(-budget, -taken, cuts))
 
 
 def _radii(classes: Classes, calibration: Calibration, beside_base: bool) -> Floats:
@@ -87,7 +94,7 @@ def _radii(classes: Classes, calibration: Calibration, beside_base: bool) -> Flo
     pooled = (own @ evidence + _PRIOR_SHOTS * calibration.cohesion) / (evidence.sum() + _PRIOR_SHOTS)
     cohesion = (own * evidence + _PRIOR_SHOTS * pooled) / (evidence + _PRIOR_SHOTS)
     expected = expected_cosine(cohesion.clip(0.05, 1), classes.shots)
-    slack = max(_NARROWEST_SLACK, _WIDEST_SLACK / len(own) ** 0.3) if beside_base else _WIDEST_SLACK
+    slack = max(_NARROWEST_SLACK, _WIDEST_SLACK / len(own) ** _CROWDING) if beside_base else _WIDEST_SLACK
     # Where all pictures look alike, as on a production line, the other classes show that a class must be tighter.
     tighter = np.minimum(np.nan_to_num(classes.rival, nan=-1), expected - 2.5 * (1 - expected))
     radii: Floats = np.maximum(expected - slack, tighter).astype(np.float32)

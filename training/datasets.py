@@ -10,7 +10,7 @@ from geoshot.model.cores import usable_cores
 from geoshot.model.errors import InputError
 from geoshot.model.images import open_picture
 from geoshot.model.novel import Shot
-from geoshot.training.encoder import Halves
+from geoshot.model.vectors import Halves
 from geoshot.training.folders import Entry, Listing, Repeats, read_folder, walk
 
 # Called with the name of a phase, the work done and the work there is.

@@ -10,15 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from geoshot.model.errors import InputError
 from geoshot.model.images import Pixels, decode
 from geoshot.model.novel import Shot
 from geoshot.model.runtime import Runtime
+from geoshot.model.vectors import Halves
 from geoshot.training.augment import augmented
-
-Halves = NDArray[np.float16]
 
 _VIEWS_AT_ONCE = 128
 

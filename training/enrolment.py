@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,10 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from geoshot.model.backbones import Top, arrays_of, load_arrays
+from geoshot.model.backbones import arrays_of, load_arrays
 from geoshot.model.base import Base
 from geoshot.model.novel import Classes, Fit, Novel, Recipe, Shot, ShotRecords, joined, rows_of
-from geoshot.model.scoring import Floats, unit, whiten
+from geoshot.model.parts import Top
+from geoshot.model.probes import probe_pixels
+from geoshot.model.vectors import Floats, unit, whiten
 from geoshot.training.activations import Activations, torch_device
 from geoshot.training.calibration import Reference, fit_scale, make_scorer
 from geoshot.training.datasets import Progress, counted, no_progress
@@ -25,6 +28,8 @@ from geoshot.training.whitening import whitening_directions
 
 # Fewer left-out shots than this say too little about how sure the novel stream should be.
 _SHOTS_TO_FIT_A_SCALE = 20
+# Mean cosine between the probe photos' features before and after. Unrelated features would give about 0.
+_LEAST_RETENTION = 0.25
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,9 @@ class Enroller:
         self.device = torch_device(encoder.runtime.device)
         self.reference, self.encoder, self.spill_to = Reference.of(base), encoder, spill_to
         self.top = copy.deepcopy(top).to(self.device)
+        probes = list(probe_pixels(base.header.backbone.image_size))
+        with ThreadPoolExecutor(encoder.runtime.cores) as pool:
+            self.probes = Activations(encoder.runtime.encode(probes, pool), len(probes), self.device)
         self.anchors: Examples | None = None
         self.held_out: Activations | None = None
         if stored := base.arrays("anchors"):
@@ -131,7 +139,7 @@ class _Run:
         trained = self._result(initial, top, features, weights)
         if self.recipe.method == "published":
             return trained, True
-        if np.isfinite(features).all() and np.isfinite(weights).all():
+        if np.isfinite(features).all() and np.isfinite(weights).all() and self._retention(top) >= _LEAST_RETENTION:
             trained = replace(trained, fit=_recalibrated(initial, trained))
             if self._merit(trained, features) >= self._merit(initial, initial_features):
                 return trained, True
@@ -190,6 +198,12 @@ class _Run:
             held_out=unit(_array(held_out.features(top))) if held_out else initial.held_out,
             top=arrays_of(top),
         )
+
+    def _retention(self, top: Top) -> float:
+        """How much the top still sees of photos that no run trains on. A wrecked one can fit the shots all the same."""
+        unseen = self.enroller.probes
+        before = whiten(_array(unseen.features(self.enroller.top)), self.directions)
+        return float((unit(before) * unit(_array(unseen.features(top)))).sum(1).mean())
 
     def _merit(self, novel: Novel, features: Floats) -> float:
         """Recall of the left-out shots, less the share of held-out anchors lost. A class of one shot uses its views."""

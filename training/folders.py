@@ -15,17 +15,7 @@ MANIFEST, NEGATIVES = "geoshot-manifest.json", ".negatives"
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
     ("val", "valid", "validation"), "val"
 )
-_CLUTTER = {
-    "__macosx",
-    "thumbs.db",
-    "ehthumbs.db",
-    "desktop.ini",
-    "@eadir",
-    "$recycle.bin",
-    "icon\r",
-    "readme",
-    "license",
-}
+_CLUTTER = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r"}
 # Anything else is tried as an image, since photos often have a wrong extension or none.
 _NOT_PHOTOS = {".txt", ".md", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml", ".xmp", ".aae", ".mov", ".mp4", ".zip"}
 
@@ -46,7 +36,7 @@ class Listing:
 def is_clutter(path: PurePosixPath) -> bool:
     """What file managers, cameras and data set authors leave beside the photos."""
     hidden = any(part.startswith(".") or part.lower() in _CLUTTER for part in path.parts)
-    return hidden or path.suffix.lower() in _NOT_PHOTOS
+    return hidden or path.name in ("README", "LICENSE") or path.suffix.lower() in _NOT_PHOTOS
 
 
 def walk(root: Path) -> tuple[list[PurePosixPath], list[PurePosixPath]]:
@@ -82,9 +72,7 @@ def sort_into_classes(paths: Iterable[PurePosixPath]) -> Listing:
     """A file's class is its outermost folder, after any wrapping folders and any train, val or test folder."""
     files = sorted(path for path in paths if not is_clutter(path))
     depth = 0
-    while len(_folders_at(files, depth)) == 1 and _folders_at(files, depth + 1):
-        if next(iter(_folders_at(files, depth))).lower() in _SPLITS:
-            break
+    while _is_wrapper(files, depth):
         depth += 1
     outer = {name.lower() for name in _folders_at(files, depth)}
     has_splits = outer <= _SPLITS.keys() and bool(_folders_at(files, depth + 1))
@@ -101,6 +89,14 @@ def sort_into_classes(paths: Iterable[PurePosixPath]) -> Listing:
         split = _SPLITS[path.parts[depth].lower()] if has_splits else None
         listing.entries.append(Entry(path, spellings.setdefault(name_key(label), label), split))
     return listing
+
+
+def _is_wrapper(files: list[PurePosixPath], depth: int) -> bool:
+    """A lone folder that holds folders. With images of its own and just one sub-folder, it is a class instead."""
+    outer, inner = _folders_at(files, depth), _folders_at(files, depth + 1)
+    if len(outer) != 1 or outer.pop().lower() in _SPLITS:
+        return False
+    return len(inner) > any(len(path.parts) == depth + 2 for path in files)
 
 
 def _folders_at(files: list[PurePosixPath], depth: int) -> set[str]:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from geoshot.model.novel import Classes, Novel, Shot, joined, rows_of
-from geoshot.model.scoring import Floats, unit, whiten
+from geoshot.model.vectors import Floats, unit, whiten
 
 
 def sums_by(rows: Floats, labels: NDArray[np.int64], count: int) -> Floats:

@@ -12,7 +12,7 @@ from geoshot.model.base import Base, Header, write_base
 from geoshot.model.errors import InputError
 from geoshot.model.novel import Method, Shot
 from geoshot.model.probes import probe_pixels
-from geoshot.model.scoring import unit
+from geoshot.model.vectors import unit
 from geoshot.training.activations import Activations, torch_device
 from geoshot.training.augment import views_per_shot
 from geoshot.training.calibration import calibrate_base

@@ -6,15 +6,13 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from geoshot.model.backbones import Top
+from geoshot.model.parts import Top
 
 # Called with the share done and the mean of each loss since the last call. It may raise to stop the run.
 OnProgress = Callable[[float, dict[str, float]], None]
 
 _HEAD_RATE = 1e-3
 _REPORTS = 20
-# Attention decides which patches a feature is made of. It gains the most from training, and is the slowest to move.
-_ATTENTION_BOOST = 10
 
 
 def optimise(
@@ -24,17 +22,18 @@ def optimise(
     steps: int,
     rate: float,
     on_progress: OnProgress | None = None,
-    boost_attention: bool = True,
+    attention_boost: float = 1,
 ) -> None:
     """Adam on the sum of `losses` (Eq. 8), with a short warm-up and a cosine decay.
 
-    The device is waited for only when progress is reported.
+    A ViT's attention learns `attention_boost` times as fast: it decides which patches a feature is made of, gains the
+    most from training and is the slowest to move. The device is waited for only when progress is reported.
     """
     parameters = dict(top.named_parameters())
     attention = [parameters.pop(name) for name in list(parameters) if name.startswith(("body.query", "body.key"))]
     groups = [
         {"params": list(parameters.values()), "lr": rate},
-        {"params": attention, "lr": rate * (_ATTENTION_BOOST if boost_attention else 1)},
+        {"params": attention, "lr": rate * attention_boost},
         {"params": head, "lr": _HEAD_RATE},
     ]
     optimiser = torch.optim.Adam([group for group in groups if group["params"]], fused=True)

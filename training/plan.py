@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from geoshot.model.novel import Novel, Recipe, Shot
-from geoshot.model.scoring import Floats
+from geoshot.model.vectors import Floats
 from geoshot.training.augment import VIEWS_PER_CLASS, views_per_shot
 from geoshot.training.initial import group_shots
 

@@ -16,7 +16,8 @@ from geoshot.model.base import Base
 from geoshot.model.export import export_trunk, trace
 from geoshot.model.graphs import Graphs
 from geoshot.model.novel import Novel
-from geoshot.model.scoring import Radii, Scorer, is_known, unit
+from geoshot.model.scoring import Radii, Scorer, is_known
+from geoshot.model.vectors import unit
 from geoshot.training.calibration import Reference, make_scorer
 
 

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from geoshot.model.novel import Novel
-from geoshot.model.scoring import Floats, is_known, unit, whiten
+from geoshot.model.scoring import is_known
+from geoshot.model.vectors import Floats, unit, whiten
 from geoshot.training.calibration import Reference, make_scorer
 from geoshot.training.initial import sums_by
 

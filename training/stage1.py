@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor, nn
 
-from geoshot.model.backbones import Top
+from geoshot.model.parts import Top
 from geoshot.training.activations import Activations
 from geoshot.training.datasets import Progress, no_progress
 from geoshot.training.losses import WcfcType, class_centres, cosine_softmax, cosines, wcfc
@@ -17,12 +17,13 @@ from geoshot.training.optimise import batches, optimise, run_top
 from geoshot.training.whitening import whitening_directions
 
 BATCH = 64
-INITIAL_SCALE = 12.0
-RATES = (0.0, 1e-5, 3e-5, 1e-4)
+_INITIAL_SCALE = 9.0
+RATES = (0.0, 2e-5, 7e-5, 2.5e-4)
+_ATTENTION_BOOST = 4
 # With fewer classes, too few are left to train on when some are held out.
 _CLASSES_TO_HOLD_SOME_OUT = 8
-# A stronger rate must win by this much.
-_CLEAR_GAIN = 0.003
+# Few-shot accuracies nearer than this are a tie.
+_TIE = 0.01
 
 
 class LossSettings(BaseModel):
@@ -50,13 +51,13 @@ class Rows:
 class Trained:
     top: Top
     weights: Tensor
-    scale: float = INITIAL_SCALE
+    scale: float = _INITIAL_SCALE
     rate: float = 0.0
 
 
 @dataclass(frozen=True)
 class Stage1:
-    """`published` leaves out what the paper does not have: whitening, dropped tokens and the quicker attention."""
+    """`published` leaves out what the paper does not have: whitening, dropped and mixed tokens, and the quicker attention."""
 
     top: Top
     activations: Activations
@@ -83,14 +84,15 @@ class Stage1:
 
         def losses() -> dict[str, Tensor]:
             batch = train.where(next(picks))
-            features = run_top(top, self.activations.take(batch.rows, thinned=not self.published))
+            activations = self.activations.take(batch.rows, thinned=not self.published)
+            features = run_top(top, activations if self.published else _mix_class_tokens(activations))
             return {
                 "cosine": self.loss.cosine * cosine_softmax(features, weights, batch.labels, log_scale.exp()),
                 "wcfc": self.loss.wcfc * wcfc(features, weights, batch.labels, self.loss.wcfc_type, not self.published),
             }
 
-        head = [weights, log_scale]
-        optimise(top, head, losses, steps, rate, lambda done, _: self.progress(phase, done, 1), not self.published)
+        boost = 1 if self.published else _ATTENTION_BOOST
+        optimise(top, [weights, log_scale], losses, steps, rate, lambda done, _: self.progress(phase, done, 1), boost)
         return Trained(top, F.normalize(weights.detach(), dim=1), log_scale.exp().item(), rate)
 
     def accuracy(self, trained: Trained, val: Rows) -> float:
@@ -98,7 +100,7 @@ class Stage1:
         return (answers == val.labels).float().mean().item()
 
     def choose_rate(self, train: Rows, plain: Rows, val: Rows, steps: int) -> float:
-        """The gentlest rate that no stronger one clearly beats, as training on the base can harm later classes.
+        """Training can harm later classes, so: none unless it clearly helps, and then as much as does no harm.
 
         A trial is a short run without a quarter of the classes, scored by few-shot accuracy on those and on the
         validation images of the rest. `plain` are the training rows that are not augmented.
@@ -119,13 +121,22 @@ class Stage1:
                 )
             else:
                 scores.append(self.accuracy(trial, val))
-        # Where no class could be held out, the harm is unseen: one validation image more is no reason.
-        gain = _CLEAR_GAIN if held.any() else 1.5 / len(val.rows)
-        return next(rate for rate, score in zip(RATES, scores, strict=True) if score >= max(scores) - gain)
+        tie = _TIE if held.any() else 1.5 / len(val.rows)
+        best = [rate for rate, score in zip(RATES, scores, strict=True) if score >= max(scores) - tie]
+        # Where no class could be held out, harm would go unseen, so the gentlest wins.
+        return best[-1] if held.any() and best[0] else best[0]
 
 
 def default_steps(rows: int) -> int:
     return min(max(150, round(14 * math.sqrt(rows))), 4000)
+
+
+def _mix_class_tokens(activations: Tensor) -> Tensor:
+    """Blend each class token with another image's. It sums up the whole scene, so the top learns to trust the patches."""
+    if activations.ndim == 3:
+        own = activations[:, :2]
+        activations[:, :2] = own.lerp(own.roll(1, 0), torch.rand(len(own), 1, 1, device=own.device))
+    return activations
 
 
 def _few_shot_accuracy(features: Tensor, labels: Tensor, held: Tensor) -> float:

@@ -6,12 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from geoshot.model.backbones import Top
+from geoshot.model.parts import Top
 from geoshot.training.activations import Activations
 from geoshot.training.losses import aws, cosine_softmax, cosines, wcfc
 from geoshot.training.optimise import OnProgress, batches, optimise, run_top
 
 RATE = 1e-4
+_ATTENTION_BOOST = 10
 AWS_MARGIN = 0.5
 _BATCH, _ANCHOR_BATCH = 32, 24
 
@@ -70,7 +71,7 @@ class Stage2:
                 terms["anchor"] = 1 - F.cosine_similarity(features[size:], base_features[size:]).mean()
             return terms
 
-        optimise(top, [weights], losses, steps, RATE, on_progress)
+        optimise(top, [weights], losses, steps, RATE, on_progress, _ATTENTION_BOOST)
         return F.normalize(weights.detach(), dim=1)
 
     def fit_as_published(self, top: Top, initial_weights: Tensor, steps: int, on_progress: OnProgress | None) -> Tensor:
@@ -90,5 +91,5 @@ class Stage2:
                 "aws": aws(weights, others, AWS_MARGIN),
             }
 
-        optimise(top, [weights], losses, steps, RATE, on_progress, boost_attention=False)
+        optimise(top, [weights], losses, steps, RATE, on_progress)
         return F.normalize(weights.detach(), dim=1)

@@ -13,8 +13,9 @@ from geoshot.model.base import Base, Header, write_base
 from geoshot.model.probes import probe_pixels
 from geoshot.model.scoring import Calibration
 from geoshot.training.losses import cosines
-from geoshot.training.stage1 import INITIAL_SCALE
 
+# What stage 2 uses where stage 1 has learnt no scale.
+_TRAINING_SCALE = 12.0
 # Two photos of one thing, as this backbone sees them. Only a prior: a project's own shots soon outweigh it.
 _COHESION = 0.7
 # The best cosine that a thousand random directions reach in the backbone's 384 dimensions.
@@ -35,7 +36,7 @@ def make_starter(with_imagenet: bool, out: Path, weights_dir: Path | None = None
         labels = imagenet_labels()
         calibration = Calibration(scale=_honest_scale(network, head), threshold=_CHANCE, cohesion=_COHESION)
     header = Header(
-        backbone=backbone, trunk_id=network.trunk_id(), labels=labels, scale=INITIAL_SCALE, calibration=calibration
+        backbone=backbone, trunk_id=network.trunk_id(), labels=labels, scale=_TRAINING_SCALE, calibration=calibration
     )
     arrays = {"weights": weights[: len(labels)], "held_out": weights[:0], "held_out_labels": np.zeros(0, np.int64)}
     return write_base(out, header, trunk=arrays_of(network.trunk), top=arrays_of(network.top), head=arrays), network

@@ -74,6 +74,7 @@ async def put_base(
     context: MayAdminister,
     response: Response,
     starter: Annotated[Literal["imagenet", "none"] | None, Query(description="In place of a file")] = None,
+    dry_run: Annotated[bool, Query(description="Answer 200 with what would vanish, and change nothing")] = False,
     wait: Wait = False,
 ) -> Any:
     """Replace the base. All shots are enrolled again on it, and the old version serves until then."""
@@ -89,14 +90,13 @@ async def put_base(
                 name = await save_file(context.request, file, _BASE_SIZE)
             base_id = await asyncio.to_thread(bases.add_base, store, path, name or "upload")
     base = await asyncio.to_thread(context.services.live.load_base, base_id)
-    job = await asyncio.to_thread(bases.replace_base, store, context.project_id, base_id)
+    job, response.status_code = None, 200
+    if not dry_run:
+        row = await asyncio.to_thread(bases.replace_base, store, context.project_id, base_id)
+        job = await context.outcome(row, wait, response)
     staying = base.columns.keys() | served.class_ids.keys()
     vanishing = [label for label in served.base.labels if name_key(label) not in staying]
-    return {
-        "job": await context.outcome(job, wait, response),
-        "base": describe_base(base),
-        "vanishing_labels": vanishing,
-    }
+    return {"job": job, "base": describe_base(base), "vanishing_labels": vanishing}
 
 
 def describe_base(base: LoadedBase) -> schemas.Base:

@@ -1,0 +1,66 @@
+"""The peer: LitServe around the starter base's backbone, written as its documentation suggests.
+
+usage: python benchmarks/litserve_peer.py torch|bf16|onnx WORKERS BATCH PORT DEVICE ONNX_FILE
+"""
+
+import io
+import os
+import sys
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import litserve
+import timm
+import torch
+from PIL import Image
+
+from geoshot.model.cores import usable_cores
+
+BACKBONE = "vit_small_patch16_224.augreg_in21k_ft_in1k"
+
+
+class Classifier(litserve.LitAPI):
+    def __init__(self, engine, threads, onnx_file, **options):
+        super().__init__(**options)
+        self.engine, self.threads, self.onnx_file = engine, threads, onnx_file
+
+    def setup(self, device):
+        torch.set_num_threads(self.threads)
+        self.model = timm.create_model(BACKBONE, pretrained=self.engine != "onnx").eval().to(device)
+        self.transform = timm.data.create_transform(**timm.data.resolve_model_data_config(self.model))
+        if self.engine == "bf16":
+            self.model.bfloat16()
+        if self.engine == "onnx":
+            import onnxruntime
+
+            options = onnxruntime.SessionOptions()
+            options.intra_op_num_threads = self.threads
+            provider = "CPUExecutionProvider" if device == "cpu" else "CUDAExecutionProvider"
+            self.session = onnxruntime.InferenceSession(self.onnx_file, options, providers=[provider])
+
+    def decode_request(self, request):
+        return self.transform(Image.open(io.BytesIO(request["files"].file.read())).convert("RGB"))
+
+    @torch.inference_mode()
+    def predict(self, images):
+        batch = images if self.max_batch_size > 1 else images[None]
+        if self.engine == "onnx":
+            logits = torch.from_numpy(self.session.run(None, {"images": batch.numpy()})[0])
+        else:
+            logits = self.model(batch.to(self.device, self.model.head.weight.dtype)).float().cpu()
+        return logits if self.max_batch_size > 1 else logits[0]
+
+    def encode_response(self, logits):
+        probabilities, classes = logits.softmax(0).topk(5)
+        return {"classes": classes.tolist(), "probabilities": probabilities.tolist()}
+
+
+if __name__ == "__main__":
+    engine, workers, batch, port, device, onnx_file = sys.argv[1:]
+    if engine == "onnx" and not os.path.exists(onnx_file):  # noqa: PTH110
+        model, example = timm.create_model(BACKBONE, pretrained=True).eval(), (torch.zeros(2, 3, 224, 224),)
+        torch.onnx.export(model, example, onnx_file, dynamo=False, input_names=["images"], dynamic_axes={"images": [0]})
+    batching = {"max_batch_size": int(batch), "batch_timeout": 0.005} if int(batch) > 1 else {}
+    api = Classifier(engine, max(1, usable_cores() // int(workers)), onnx_file, **batching)
+    server = litserve.LitServer(api, accelerator=device, devices=1, workers_per_device=int(workers), timeout=False)
+    server.run(host="127.0.0.1", port=int(port), num_api_servers=1, log_level="warning", generate_client_file=False)

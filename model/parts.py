@@ -1,0 +1,51 @@
+"""The trunk and the top of any backbone, as torch modules."""
+
+import torch
+from torch import Tensor, nn
+
+from geoshot.model.cnn import CnnTop
+from geoshot.model.vectors import whiten
+from geoshot.model.vit import VitTop
+
+_WHITENED_DIRECTIONS = 256
+
+
+class Trunk(nn.Module):
+    """Pixels [N, S, S, 3], as bytes, to activations."""
+
+    def __init__(self, body: nn.Module, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
+        super().__init__()
+        self.body = body
+        self.mean = nn.Buffer(255 * torch.tensor(mean), persistent=False)
+        self.gain = nn.Buffer(1 / (255 * torch.tensor(std)), persistent=False)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        activations: Tensor = self.body(((pixels.float() - self.mean) * self.gain).permute(0, 3, 1, 2))
+        return activations
+
+
+class Top(nn.Module):
+    """Activations to features [N, D], measured from `centre` and whitened along `directions`.
+
+    The two are fitted in closed form and do nothing until then.
+    """
+
+    def __init__(self, body: VitTop | CnnTop, width: int) -> None:
+        super().__init__()
+        self.body = body
+        self.centre: Tensor = nn.Buffer(torch.zeros(width))
+        self.directions: Tensor = nn.Buffer(torch.zeros(width, min(width, _WHITENED_DIRECTIONS)))
+
+    def forward(self, activations: Tensor) -> Tensor:
+        return self._finish(self.body(activations)[0])
+
+    def explain(self, activations: Tensor) -> tuple[Tensor, Tensor]:
+        """Features, and a map: attention [N, H, W, 1] for a ViT, or the features of each place [N, H, W, D]."""
+        features, where = self.body(activations, explain=True)
+        return self._finish(features), where if isinstance(self.body, VitTop) else self._finish(where)
+
+    def _finish(self, features: Tensor) -> Tensor:
+        # Whitening subtracts large from large, which half precision would turn into noise.
+        with torch.autocast(features.device.type, enabled=False):
+            whitened: Tensor = whiten(features.float() - self.centre, self.directions)
+        return whitened

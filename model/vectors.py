@@ -1,0 +1,23 @@
+"""Small operations on feature vectors, which work on NumPy arrays and torch tensors alike."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+Halves = NDArray[np.float16]
+
+
+def unit(vectors: Any) -> Any:
+    return vectors / ((vectors * vectors).sum(axis=-1, keepdims=True) + 1e-20) ** 0.5
+
+
+def whiten(features: Any, directions: Any) -> Any:
+    """Shrink the directions [D, R] in which the images of one class differ."""
+    return features - (features @ directions) @ directions.T
+
+
+def log_sum_exp(values: Any, xp: Any = np) -> Any:
+    peak = xp.amax(values, axis=1, keepdims=True)
+    return peak + xp.log(xp.exp(values - peak).sum(axis=1, keepdims=True))

@@ -1,0 +1,88 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from geoshot.app import caches, housekeeping
+from geoshot.app.client import Client
+from geoshot.app.settings import Settings, load_settings
+from geoshot.app.store import Store
+from geoshot.app.tables import Table
+from geoshot.app.terminal import as_text
+from geoshot.model.errors import InputError
+from helpers import geoshot
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_an_option_wins_over_a_variable_which_wins_over_a_file_from_windows(tmp_path, monkeypatch, encoding):
+    (file := tmp_path / "settings.json").write_text('{"port": 1,\r\n"host": "é",\r\n"max_classes": 1}', encoding)
+    monkeypatch.setenv("GEOSHOT_PORT", "2")
+    monkeypatch.setenv("GEOSHOT_MAX_CLASSES", "2")
+    settings = load_settings(file, port=3)
+    assert (settings.host, settings.max_classes, settings.port) == ("é", 2, 3)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('{"max_clases": 5}', "unknown key 'max_clases'. Did you mean max_classes"),
+        ('{"port": "high"}', "port: Input should be a valid integer"),
+        ('{"port": 1,}', "not valid JSON.*line 1"),
+        ('{"admin_key": "secret"}', "admin_key: .*at least 16"),
+    ],
+)
+def test_a_mistake_in_the_settings_is_named(tmp_path, content, message):
+    (tmp_path / "settings.json").write_text(content)
+    with pytest.raises(InputError, match=message):
+        load_settings(tmp_path / "settings.json")
+
+
+def test_a_mistyped_variable_is_named(tmp_path):
+    assert "Did you mean GEOSHOT_PORT?" in geoshot("key", data_dir=tmp_path, prot=1).stderr
+
+
+def test_help_loads_no_heavy_library():
+    script = "import sys, geoshot.app.cli; print({'numpy', 'pydantic', 'httpx', 'torch', 'rich'} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+def test_the_local_admin_key_is_not_offered_to_another_host(tmp_path):
+    (tmp_path / "admin-key").write_text("gs_local")
+    with pytest.raises(InputError, match="no key for"):
+        Client(Settings(data_dir=tmp_path), "http://example.invalid", None, "default")
+
+
+def test_text_cannot_forge_a_line():
+    assert as_text("a\nINFO \x1b[2Jé") == "a\\nINFO \\x1b[2Jé"
+
+
+def test_the_migrations_build_the_schema_that_the_code_uses(tmp_path):
+    Store.open(Settings(data_dir=tmp_path))
+    with Store.open(Settings(data_dir=tmp_path)).database.engine.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), Table.metadata) == []
+
+
+def test_the_cache_is_trimmed_from_its_oldest_end(tmp_path):
+    settings = Settings(data_dir=tmp_path, cache_mb=0.0025)
+    for age, digest in enumerate(["unwanted", "new", "older", "oldest"]):
+        (path := caches.thumbnail_path(settings, digest, 1)).parent.mkdir(parents=True)
+        path.write_bytes(bytes(1000))
+        os.utime(path, (1e9 - age,) * 2)
+    caches.trim(settings, {"new", "older", "oldest"})
+    assert {folder.name for folder in path.parents[1].iterdir()} == {"new", "older"}
+
+
+def test_tidying_removes_old_leftovers_but_never_a_shot(tmp_path):
+    store = Store.open(Settings(data_dir=tmp_path))
+    for key in ("versions/old", "shots/old", "versions/new"):
+        store.files.put(key, b"x")
+        if key.endswith("old"):
+            os.utime(store.files.local_path(key), (1e9, 1e9))
+    housekeeping.tidy(store)
+    assert [key for folder in ("versions", "shots") for key, _ in store.files.listing(folder)] == [
+        "versions/new",
+        "shots/old",
+    ]

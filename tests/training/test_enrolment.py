@@ -1,0 +1,148 @@
+import hashlib
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from geoshot.app.offline import open_base
+from geoshot.app.settings import Settings
+from geoshot.model.novel import Novel, Recipe, Shot
+from geoshot.training import plan, stage2
+from geoshot.training.augment import augmented
+from geoshot.training.calibration import make_scorer
+from geoshot.training.encoder import ActivationCache
+from geoshot.training.evaluation import TestSet as Photos
+from geoshot.training.quality import anchors_changed, recall_by_class
+from helpers import SUBJECTS, encode, photo
+
+
+@pytest.fixture(scope="module")
+def shots(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("shots")
+
+    def make(subject, count, start=0, label=...):
+        made = []
+        for number in range(start, start + count):
+            (path := folder / f"{subject}{number}.jpg").write_bytes(data := photo(subject, number))
+            made.append(Shot(str(path), subject if label is ... else label, hashlib.sha256(data).hexdigest()))
+        return made
+
+    return make
+
+
+@pytest.fixture(scope="module")
+def trained(trained_base, cache_dir):
+    with open_base(Settings(device="cpu"), str(trained_base), cache_dir) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="module")
+def no_base(cache_dir):
+    with open_base(Settings(device="cpu"), "none", cache_dir) as opened:
+        yield opened
+
+
+def measure(opened, novel, enrolled, images):
+    return Photos(opened[0], opened[1].encoder, images).measure(novel, enrolled)
+
+
+def same(first, second):
+    return all(np.array_equal(array, second.top[name]) for name, array in first.top.items())
+
+
+def test_a_run_trains_a_copy_with_all_its_losses_and_keeps_the_base_classes(trained, shots):
+    (base, enroller), curves = trained, []
+    enrolled = shots("brick", 5) + shots("coins", 5)
+    outcome = enroller.enrol(enrolled, None, Recipe(), on_losses=curves.append)
+    assert outcome.fine_tuned
+    assert curves[0].keys() == {"cross_entropy", "wcfc", "aws", "anchor"}
+    assert sum(curves[-1].values()) < sum(curves[0].values())
+    assert not np.array_equal(outcome.novel.top["body.key"], base.arrays("top")["body.key"])
+    assert np.array_equal(enroller.top.body.key.detach(), base.arrays("top")["body.key"])
+    assert (outcome.anchors_changed, recall_by_class(outcome.novel)) == (0, {"brick": 1, "coins": 1})
+    images = [shot for subject in (*SUBJECTS[:4], "brick", "coins") for shot in shots(subject, 2, 50)]
+    metrics = measure(
+        trained, Novel.from_bytes(outcome.novel.to_bytes()), enrolled, images + shots("text", 2, 50, None)
+    )
+    assert (metrics["base"], metrics["recall"], metrics["unrelated_null"]) == (1, 1, 1)
+
+
+def test_more_shots_continue_and_a_removed_shot_leaves_nothing_behind(no_base, shots):
+    enroller, first = no_base[1], shots("brick", 5) + shots("coins", 4)
+    before = enroller.enrol(first, None, Recipe())
+    more = enroller.enrol(first + shots("coins", 1, 4), before.novel, Recipe())
+    assert more.continued
+    assert not same(more.novel, enroller.enrol(first + shots("coins", 1, 4), None, Recipe()).novel)
+    after = enroller.enrol(first, more.novel, Recipe())
+    assert not after.continued
+    assert same(after.novel, before.novel)
+
+
+@pytest.mark.parametrize("rate", [3.0, float("inf")])
+def test_a_run_that_goes_wrong_gives_the_initial_weights(trained, shots, monkeypatch, rate):
+    monkeypatch.setattr(stage2, "RATE", rate)
+    enrolled = shots("brick", 5) + shots("coins", 5)
+    outcome = trained[1].enrol(enrolled, None, Recipe())
+    assert not outcome.fine_tuned
+    assert measure(trained, outcome.novel, enrolled, shots("brick", 2, 50) + shots("cat", 2, 50))["harmonic_mean"] == 1
+
+
+def test_one_shot_of_one_class_with_no_base_does_not_claim_everything(no_base, shots):
+    enrolled = shots("cat", 1)
+    others = [shot for subject in ("coffee", "brick", "rocket") for shot in shots(subject, 2, 50)]
+    metrics = measure(no_base, no_base[1].enrol(enrolled, None, Recipe()).novel, enrolled, shots("cat", 2, 50) + others)
+    assert (metrics["recall"], metrics["false_claims"]) == (1, 0)
+
+
+def test_a_class_that_copies_a_base_class_takes_no_more_than_its_budget(trained, shots):
+    reference = trained[1].reference
+    novel = trained[1].enrol(shots("cat", 5, 50, "copycat"), None, Recipe()).novel
+    uncapped = novel.held_out @ novel.classes.weights.T + 0.05 > reference.best_cosines()[0][:, None]
+    assert anchors_changed(reference, novel) == 0 < uncapped.mean()
+
+
+def test_the_published_method_uses_no_anchor_and_no_calibration(trained, shots):
+    curves = []
+    novel = trained[1].enrol(shots("brick", 5), None, Recipe(method="published"), on_losses=curves.append).novel
+    assert curves[0].keys() == {"cross_entropy", "wcfc", "aws"}
+    result = make_scorer(trained[1].reference, novel).score(trained[1].reference.held_out, novel.held_out)
+    np.testing.assert_allclose(result.scores, result.cosines, atol=1e-6)
+
+
+def test_a_large_project_trains_the_changed_classes_and_keeps_the_rest(no_base, shots, monkeypatch):
+    monkeypatch.setattr(plan, "CLASSES_PER_RUN", 4)
+    monkeypatch.setattr(plan, "VIEWS_PER_CLASS", 3)
+    enroller, old = no_base[1], [shot for subject in SUBJECTS[:8] for shot in shots(subject, 3)]
+    before = enroller.enrol(old, None, Recipe()).novel
+    after = enroller.enrol(enrolled := old + shots("text", 3), before, Recipe()).novel
+    assert sorted(after.classes.ids) == sorted([*SUBJECTS[:8], "text"])
+    assert sorted(after.shots.ids) == sorted(shot.id for shot in enrolled)
+    assert 1 < (after.classes.trained_in == 2).sum() <= 4
+    assert measure(no_base, after, enrolled, [shots(name, 1, 50)[0] for name in after.classes.ids])["novel"] == 1
+
+
+def test_views_keep_the_hue_and_flip_only_if_allowed():
+    halves = np.zeros((64, 256, 3), np.uint8)
+    halves[:, :128, 0] = halves[:, 128:, 2] = 180
+    data = encode(Image.fromarray(halves), "PNG")
+    for flip in (False, True):
+        views = augmented(data, 32, list(range(1, 9)), flip)
+        assert all(view[..., 1].max() == 0 for view in views)
+        assert any(view[0, 0, 2] > view[0, 0, 0] for view in views) == flip
+
+
+def test_a_damaged_cache_entry_is_a_miss(tmp_path):
+    cache, values = ActivationCache(tmp_path, "trunk", "int8"), np.ones((4, 4), np.float16)
+    cache.put("digest", "0", values)
+    assert np.array_equal(cache.get("digest", "0"), values)
+    [path] = (tmp_path / "digest").iterdir()
+    path.write_bytes(path.read_bytes().replace(b"\0<", b"\0=", 1))
+    assert cache.get("digest", "0") is None
+
+
+def test_on_cuda_a_run_learns_the_same_classes(cuda, trained_base, shots, cache_dir):
+    with open_base(Settings(device="cuda"), str(trained_base), cache_dir) as opened:
+        outcome = opened[1].enrol(enrolled := shots("brick", 5) + shots("coins", 5), None, Recipe())
+        images = [shot for subject in ("cat", "brick", "coins") for shot in shots(subject, 2, 50)]
+        assert (opened[1].device.type, outcome.fine_tuned) == ("cuda", True)
+        assert measure(opened, outcome.novel, enrolled, images)["harmonic_mean"] == 1
