@@ -1,7 +1,6 @@
 """All of a project's shots as a zip of class folders, and back."""
 
 import io
-import itertools
 import re
 import zipfile
 import zlib
@@ -59,7 +58,7 @@ def export_zip(store: Store, project_id: str) -> Iterator[bytes]:
     with store.database.read() as session:
         classes = list(session.scalars(select(ClassRow).filter_by(project_id=project_id).order_by(ClassRow.key)))
         shots = list(session.scalars(select(ShotRow).filter_by(project_id=project_id).order_by(ShotRow.position)))
-    taken: set[str] = set()
+    taken: dict[str, int] = {}
     folders = {row.id: _free_name("", row.name, taken) for row in classes} | {None: NEGATIVES}
     manifest = Manifest(classes={folders[row.id]: row.name for row in classes} | {NEGATIVES: None})
     pipe = _Pipe()
@@ -182,15 +181,17 @@ def _unpack(archive: zipfile.ZipFile, info: zipfile.ZipInfo, size: Limit) -> byt
         ) from None
 
 
-def _free_name(folder: str, name: str, taken: set[str]) -> str:
+def _free_name(folder: str, name: str, taken: dict[str, int]) -> str:
     """A path that is safe and unused on Windows, macOS and Linux, and that no reader takes for clutter."""
     safe = _UNSAFE.sub("_", name.encode()[:180].decode(errors="ignore")) or "_"
     if _WINDOWS_DEVICE.fullmatch(safe) or is_clutter(PurePosixPath(safe)):
         safe = f"_{safe}_"
     stem, suffix = (PurePosixPath(safe).stem, PurePosixPath(safe).suffix) if folder else (safe, "")
-    numbered = (f"{folder}{stem} ({number}){suffix}" for number in itertools.count(2))
-    path = next(path for path in itertools.chain([folder + safe], numbered) if name_key(path) not in taken)
-    taken.add(name_key(path))
+    path, first = folder + safe, name_key(folder + safe)
+    while name_key(path) in taken:
+        taken[first] += 1
+        path = f"{folder}{stem} ({taken[first]}){suffix}"
+    taken[name_key(path)] = 1
     return path
 
 

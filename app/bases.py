@@ -34,7 +34,7 @@ def add_base(store: Store, path: Path, name: str) -> str:
     read_base(path, name)
     digest = file_digest(path)
     with store.database.read() as session:
-        if base_id := session.scalar(select(BaseRow.id).where(BaseRow.digest == digest)):
+        if base_id := session.scalar(select(BaseRow.id).filter_by(digest=digest, name=name)):
             return base_id
     run_builder(store.settings, "graphs", path)
     return _keep(store, path, BaseRow(name=name))

@@ -1,6 +1,7 @@
 """This machine's cached activations and thumbnails, all filed under the digest of their photo."""
 
 import shutil
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +9,8 @@ from pathlib import Path
 from geoshot.app.settings import Settings
 from geoshot.model.graphs import Report
 from geoshot.training.encoder import ActivationCache
+
+_IMPORT_SECONDS = 3600
 
 
 def activation_cache(settings: Settings, trunk_id: str, report: Report) -> ActivationCache:
@@ -31,10 +34,11 @@ def trim(settings: Settings, wanted: set[str]) -> None:
             files = [file.stat() for file in folder.iterdir()]
             entries.append((max((f.st_mtime for f in files), default=0), sum(f.st_size for f in files), folder.name))
     room = settings.cache_mb * 1e6
-    for _, size, digest in sorted(entries, reverse=True):
-        if digest in wanted:
-            room -= size
-        if digest not in wanted or room < 0:
+    for used, size, digest in sorted(entries, reverse=True):
+        # An import fills the cache before its shots have rows.
+        keep = digest in wanted or used > time.time() - _IMPORT_SECONDS
+        room -= size * keep
+        if not keep or room < 0:
             forget(settings, [digest])
 
 

@@ -1,6 +1,7 @@
 """Changes to a project's classes and shots. Each one asks for a job in its own transaction."""
 
 import hashlib
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from geoshot.app import caches, jobs
-from geoshot.app.errors import conflict, not_found
+from geoshot.app.errors import conflict, not_found, unavailable
 from geoshot.app.storage import shot_file
 from geoshot.app.store import Store
 from geoshot.app.tables import ClassRow, JobRow, ShotRow, VersionRow, new_id
@@ -41,6 +42,8 @@ class Staging:
 
     def __init__(self, store: Store) -> None:
         self._store, self._unclaimed = store, set[str]()
+        # A request that is cut off discards while its commit may still be running on another thread.
+        self._lock, self._discarded = threading.Lock(), False
 
     def stage(self, class_name: str | None, filename: str, data: bytes) -> Staged:
         staged = Staged(new_id(), class_name, filename, hashlib.sha256(data).hexdigest())
@@ -50,7 +53,9 @@ class Staging:
 
     def commit(self, project_id: str, staged: Sequence[Staged], empty_classes: Sequence[str] = ()) -> Added:
         """All or nothing."""
-        with self._store.database.change(project_id) as (session, _):
+        with self._lock, self._store.database.change(project_id) as (session, _):
+            if self._discarded:
+                raise unavailable("The request was cut off.")
             names = [*(shot.class_name for shot in staged if shot.class_name is not None), *empty_classes]
             classes = _ensure_classes(self._store, session, project_id, names)
             added = Added(classes, _insert(session, project_id, classes, staged), jobs.request_job(session, project_id))
@@ -59,7 +64,9 @@ class Staging:
         return added
 
     def discard(self) -> None:
-        self._store.files.delete(map(shot_file, self._unclaimed))
+        with self._lock:
+            self._discarded = True
+            self._store.files.delete(map(shot_file, list(self._unclaimed)))
 
 
 @contextmanager

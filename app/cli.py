@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that --help is instant."""
 
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -223,6 +224,8 @@ def export(
 
 
 def main() -> None:
+    # NumPy's products here are small, and its idle threads would spin on the cores that the network needs.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         _command()()
     except (InputError, OSError) as error:

@@ -47,4 +47,3 @@ def tidy(store: Store) -> None:
         with suppress(OSError):
             if leftover.stat().st_mtime < time.time() - GRACE.total_seconds():
                 shutil.rmtree(leftover)
-    trim_caches(store)

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from geoshot.app.database import page
 from geoshot.app.errors import conflict, not_found
 from geoshot.app.store import Store
-from geoshot.app.tables import PENDING, JobRow, JobStatus, WorkerRow, now
+from geoshot.app.tables import PENDING, JobRow, JobStatus, ProjectRow, VersionRow, WorkerRow, now
 
 # A job starts when no change has come for QUIET, so that a burst becomes one run, and after LONGEST_WAIT at most.
 QUIET = timedelta(seconds=0.3)
@@ -47,14 +47,21 @@ def cancel_pending(session: Session, project_id: str, why: str) -> None:
 
 
 def cancel(store: Store, project_id: str, job_id: str) -> JobRow:
-    with store.database.change(project_id) as (session, _):
+    with store.database.change(project_id) as (session, project):
         job = _find(session, project_id, job_id)
         if job.status not in PENDING:
             raise conflict(f"The job has ended already: it {'was ' * (job.status == 'cancelled')}{job.status}.")
         session.execute(
             update(JobRow).where(JobRow.id == job_id).values(ending("cancelled", note="Cancelled on request."))
         )
+        drop_unused_base(session, project)
         return job
+
+
+def drop_unused_base(session: Session, project: ProjectRow) -> None:
+    """After a job that published nothing. Else a base that was called off would come in with the next shot."""
+    if not session.scalar(select(JobRow.id).where(JobRow.project_id == project.id, JobRow.status.in_(PENDING))):
+        project.base_id = session.get_one(VersionRow, (project.id, project.active_version)).base_id
 
 
 def start(store: Store, project_id: str) -> JobRow:

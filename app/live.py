@@ -19,7 +19,6 @@ from geoshot.app.versions import load_novel, recipe_of, shots_of
 from geoshot.model.base import Base
 from geoshot.model.cores import usable_cores
 from geoshot.model.graphs import graph_folder, read_graphs
-from geoshot.model.names import name_key
 from geoshot.model.novel import Classes, Novel, Recipe, Shot
 from geoshot.model.runtime import Runtime
 from geoshot.model.sessions import choose_device
@@ -102,13 +101,13 @@ class Live:
         kept = [group for group, members in groups.items() if any(owners.get(shot.id) == group for shot in members)]
         lacking = [groups[group][:INITIAL_SHOTS] for group in sorted(groups.keys() - set(kept))]
         novel = with_classes(stored, kept, self._initial_classes(project.id, version, lacking))
-        novel_names = [names[class_id] for class_id in novel.classes.ids[~novel.classes.negative]]
-        labels, twins = [*version.base.labels, *novel_names], {}
-        for column, name in enumerate(novel_names, len(version.base.labels)):
-            if (twin := version.base.columns.get(name_key(name))) is not None:
-                twins[column], labels[twin] = twin, name
-        scorer = make_scorer(version.base.reference, novel, project.novel_prior)
-        return Served(project, version, novel, names, groups, scorer, labels, twins)
+        reference = version.base.reference.with_names(names)
+        labels = [*version.base.labels, *(names[class_id] for class_id in novel.classes.ids[~novel.classes.negative])]
+        for class_id, column in reference.twins.items():
+            labels[column] = names[class_id]
+        return Served(
+            project, version, novel, names, groups, make_scorer(reference, novel, project.novel_prior), labels
+        )
 
     def _initial_classes(self, project_id: str, version: LoadedVersion, lacking: list[list[Shot]]) -> list[Classes]:
         known, rows = self._initial.get(project_id, {}), {}

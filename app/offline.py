@@ -63,7 +63,7 @@ def train(
     print(f"Trained {len(header.labels)} classes on {result.images:,} images ({how})")
     print(
         f"Learning rate: {header.learning_rate:g}"
-        + ("" if header.learning_rate else " (training did not beat class means)")
+        + ("" if header.learning_rate else " (class means, with no fine-tuning)")
     )
     if result.accuracy is None:
         print("Validation accuracy: not measured, as no class has the three images needed to hold one out")

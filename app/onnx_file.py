@@ -29,6 +29,7 @@ def build(live: Live, served: Served, number: int, fp32: bool) -> tuple[Temporar
         folder = TemporaryDirectory(dir=settings.data_dir / "tmp")
         request = {
             "labels": served.labels,
+            "names": served.names,
             "version": number,
             "threshold": served.threshold,
             "novel_prior": served.project.novel_prior,

@@ -32,7 +32,7 @@ class Reviews:
         uncertain = [pair for pair in zip(uploads, results, strict=True) if is_uncertain(pair[1])]
         for upload, result in sorted(uncertain, key=lambda pair: pair[1]["confidence"]):
             data = upload.read()
-            if not self._room.acquire(timeout=1 if len(uploads) > 1 else 0):
+            if not self._room.acquire(blocking=False):
                 return
             self._writer.submit(self._try_keep, project_id, data, result)
 
@@ -56,7 +56,7 @@ class Reviews:
         """Make it a shot of the class, or a negative."""
         row = self.find(project_id, review_id)
         with catalogue.staging(self._store) as area:
-            staged = area.stage(class_name, row.filename, self._store.files.get(review_file(row.id)))
+            staged = area.stage(class_name, row.filename, self._store.read_photo(review_file(row.id)))
             added = area.commit(project_id, [staged])
         self.dismiss([row])
         return added

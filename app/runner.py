@@ -3,13 +3,14 @@
 import logging
 import time
 from collections import OrderedDict
+from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import select, update
 
 from geoshot.app import caches
 from geoshot.app.errors import ApiError
-from geoshot.app.jobs import ending
+from geoshot.app.jobs import drop_unused_base, ending
 from geoshot.app.storage import version_file
 from geoshot.app.store import Store
 from geoshot.app.tables import PENDING, ClassRow, JobRow, ProjectRow, VersionRow, new_id, now
@@ -21,6 +22,7 @@ from geoshot.model.export import graphs_of
 from geoshot.model.novel import Novel, Shot
 from geoshot.model.runtime import Runtime
 from geoshot.model.sessions import Device
+from geoshot.training.activations import torch_device
 from geoshot.training.calibration import make_scorer
 from geoshot.training.encoder import Encoder
 from geoshot.training.enrolment import Enroller, Outcome
@@ -58,6 +60,14 @@ class Attempt:
             if session.scalar(self.statement(**fields)) is None:
                 raise Superseded
 
+    def fail(self, error: Exception) -> None:
+        """Of no effect if the attempt was superseded, as when a shot was deleted under it."""
+        why = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        with suppress(ApiError), self.store.database.change(self.project_id) as (session, project):
+            if session.scalar(self.statement(**ending("failed", error=why))):
+                drop_unused_base(session, project)
+                logger.error("Job %s failed", self.job_id, exc_info=error)
+
     def progress(self, phase: str, done: float, total: float) -> None:
         if time.monotonic() - self._reported >= _REPORT_EVERY:
             # Reading the shots and training take about as long as each other.
@@ -93,29 +103,29 @@ class Runner:
         while attempt := self._claim(job_id, takeover):
             takeover = False
             try:
-                try:
-                    self._train(attempt)
-                except (Superseded, ApiError):
-                    raise
-                except Exception as error:
-                    why = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-                    attempt.write(**ending("failed", error=why))
-                    logger.exception("Job %s failed", job_id)
+                self._train(attempt)
             except (Superseded, ApiError):
                 logger.info("Job %s: this attempt was superseded", job_id)
+            except Exception as error:
+                attempt.fail(error)
 
     def _claim(self, job_id: str, takeover: bool) -> Attempt | None:
-        with self.store.database.read() as session:
-            job = session.get(JobRow, job_id)
-        if job is None or job.status not in PENDING:
-            return None
+        while True:
+            with self.store.database.read() as session:
+                job = session.get(JobRow, job_id)
+            if job is None or job.status not in PENDING:
+                return None
+            if (wait := (job.due_at - now()).total_seconds()) <= 0:
+                break
+            time.sleep(wait)
         attempt = Attempt(self.store, job)
         # Under the project's lock, so that a change either comes before the claim or asks for another job.
         with self.store.database.change(job.project_id) as (session, _):
             job = session.get_one(JobRow, job_id)
             if job.status not in PENDING or (job.attempt is not None and not takeover):
                 return None
-            job.status, job.attempt, job.device, job.phase = "running", attempt.id, self.device, "Starting"
+            job.status, job.attempt, job.phase = "running", attempt.id, "Starting"
+            job.device = torch_device(self.device).type
             job.started_at, job.progress, job.losses = job.started_at or now(), 0.0, []
         return attempt
 
@@ -134,7 +144,7 @@ class Runner:
             )
             return
         enroller = self.enroller(project.base_id)
-        outcome = enroller.enrol(shots, served if same_base else None, recipe, attempt.progress, attempt.record)
+        outcome = enroller.enrol(shots, served if same_base else None, recipe, attempt.progress, attempt.record, names)
         self._publish(attempt, outcome, changes | _quality(enroller, outcome, len(shots)))
 
     def _publish(self, attempt: Attempt, outcome: Outcome, summary: dict[str, Any]) -> None:

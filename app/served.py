@@ -59,7 +59,7 @@ class LoadedVersion:
 class Served:
     """`novel` is the version's, less deleted classes and plus those it lacks. `names` and `shots` are by id.
 
-    `labels` name the scorer's columns, and `twins` pairs each novel column with the base column of the same name.
+    `labels` name the scorer's columns.
     """
 
     project: ProjectRow
@@ -69,7 +69,6 @@ class Served:
     shots: dict[str, list[Shot]]
     scorer: Scorer
     labels: list[str]
-    twins: dict[int, int]
 
     @property
     def base(self) -> LoadedBase:
@@ -102,7 +101,7 @@ class Served:
         result = self.scorer.score(features[0][None], features[-1][None], stream)
         scores, first = result.scores[0], len(self.base.labels) if stream == "novel" else 0
         probabilities = result.probabilities[0]
-        wanted = min(top_k + len(self.twins), len(scores))
+        wanted = min(2 * top_k, len(scores))
         best = np.argpartition(-scores, wanted - 1)[:wanted] if wanted else np.zeros(0, int)
         entries: dict[int, tuple[int, dict[str, Any]]] = {}
         for index in sorted(map(int, best), key=lambda index: -scores[index]):
@@ -114,7 +113,7 @@ class Served:
                 "score": round(float(scores[index]), 5),
                 "probability": round(float(probabilities[index]), 6),
             }
-            entries.setdefault(self.twins.get(column, column), (column, entry))
+            entries.setdefault(min(column, int(self.scorer.partners[column])), (column, entry))
         return list(entries.values())[:top_k]
 
     def answer(self, top: list[dict[str, Any]], threshold: float | None = None) -> dict[str, Any]:

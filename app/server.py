@@ -11,6 +11,8 @@ import uvicorn
 
 from geoshot.app.admin_key import url_of
 from geoshot.app.api import create_app
+from geoshot.app.background import repeat
+from geoshot.app.housekeeping import trim_caches
 from geoshot.app.projects import DEFAULT
 from geoshot.app.services import Services
 from geoshot.app.settings import Settings
@@ -30,6 +32,8 @@ def serve(settings: Settings) -> None:
         try:
             if settings.worker:
                 supervisor.start()
+            else:
+                repeat(lambda: trim_caches(store), 60)
             services = Services.start(store)
             config = uvicorn.Config(
                 create_app(services),

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from geoshot.app.database import Database
+from geoshot.app.errors import not_found
 from geoshot.app.settings import Settings
 from geoshot.app.storage import Storage, base_file, shot_file
 from geoshot.model.base import Base, read_base
@@ -31,6 +32,13 @@ class Store:
             return read_base(self.files.local_path(base_file(base_id)))
         except InputError:  # A cached copy may be damaged.
             return read_base(self.files.local_path(base_file(base_id), fresh=True))
+
+    def read_photo(self, key: str) -> bytes:
+        """For a request, which may race with the photo's deletion."""
+        try:
+            return self.files.get(key)
+        except FileNotFoundError:
+            raise not_found("The image is no longer stored.") from None
 
     def read_shot(self, shot: Shot) -> bytes:
         return self.files.get(shot_file(shot.id))

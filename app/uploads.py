@@ -10,6 +10,7 @@ import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from pathlib import PureWindowsPath
 from typing import IO, Any
 
 import msgspec
@@ -71,6 +72,7 @@ class _Form:
         self._spool, self._size, self._count = spool, size, count
         self._header, self._disposition, self._text = b"", b"", bytearray()
         self._part: _Part | None = None
+        self._paths: list[str] = []
         self._ended, self._seen = False, 0
         callbacks: Any = {
             "on_header_field": self._on_header,
@@ -86,6 +88,10 @@ class _Form:
     def finish(self) -> list[_Part]:
         if not self._ended:
             raise ApiError(400, "The form is incomplete: the body ends before its closing boundary.")
+        # Upload widgets repeat a file's name in a field. Any other path is a photo that would be lost in silence.
+        for path in self._paths:
+            if PureWindowsPath(path).name not in {part.filename for part in self.parts}:
+                raise InputError(f"The form holds the text {path!r}, not that file. {_FORGOTTEN_AT}")
         if not self.parts:
             raise InputError(f"The form holds no file. {_FORGOTTEN_AT}")
         return self.parts
@@ -116,11 +122,8 @@ class _Form:
 
     def _on_part_end(self) -> None:
         if self._part is None:
-            # Ignoring either would silently lose a shot.
             if _LOOKS_LIKE_A_PATH.fullmatch(self._text):
-                raise InputError(
-                    f"The form holds the text {self._text.decode(errors='replace')!r}, not that file. {_FORGOTTEN_AT}"
-                )
+                self._paths.append(self._text.decode(errors="replace"))
             if b"\0" in self._text:
                 raise InputError("A field of the form holds binary data but has no filename. Send it as a file.")
         elif self._part.filename or self._part.size:  # A browser sends neither for a file input left empty.

@@ -1,4 +1,4 @@
-"""The worker process: hands due jobs to DBOS, runs them, and takes over from workers that have gone silent."""
+"""The worker process: hands jobs to DBOS, runs them, and takes over from workers that have gone silent."""
 
 import logging
 import os
@@ -6,7 +6,6 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
 from datetime import timedelta
 from typing import NoReturn
 
@@ -15,6 +14,7 @@ from sqlalchemy import delete, select, update
 from sqlalchemy.exc import OperationalError
 
 from geoshot.app import housekeeping
+from geoshot.app.background import logged, repeat
 from geoshot.app.jobs import SILENT_AFTER, ending
 from geoshot.app.logs import set_up_logging
 from geoshot.app.settings import Settings
@@ -28,7 +28,7 @@ logger = logging.getLogger("geoshot.app.worker")
 
 HEARTBEAT = timedelta(seconds=2)
 _RECOVERY_ATTEMPTS = 3
-_POLL = 0.05
+_POLL = 0.1
 _QUEUE = "enrolment"
 
 
@@ -43,7 +43,7 @@ class Worker:
         self.store, self.device = store, choose_device(store.settings.device)
         self.id, self._slot = _take_identity(store.settings)
         self.runner, self._dispatched = Runner(store, self.device), set[str]()
-        self._busy, self._ran = threading.Lock(), False
+        self._busy = threading.Lock()
         # DBOS polls without pause, which would keep taking SQLite's one write lock from the shots.
         own_file = f"sqlite:///{store.settings.data_dir.resolve() / 'queue.db'}"
         self.dbos = DBOS(
@@ -70,42 +70,42 @@ class Worker:
         self._workflow = enrol
 
     def serve(self) -> None:
+        from geoshot.training.activations import torch_device
+
         self._beat()
-        _repeat(self._beat, HEARTBEAT.total_seconds())
+        repeat(self._beat, HEARTBEAT.total_seconds())
         with self.store.database.read() as session:
             first_base = session.scalar(select(ProjectRow.base_id).order_by(ProjectRow.created_at))
         if first_base:
-            _logged(lambda: self.runner.enroller(first_base))
+            logged(lambda: self.runner.enroller(first_base))
         self.dbos.launch()
         self._queue = self.dbos.register_queue(_QUEUE, worker_concurrency=1, polling_interval_sec=_POLL)
-        logger.info("The worker is ready, and trains on %s", self.device)
-        _repeat(self._dispatch, _POLL)
-        _repeat(self._rescue, HEARTBEAT.total_seconds())
-        _repeat(self._trim, 30)
-        _repeat(lambda: housekeeping.tidy(self.store), 3600)
+        logger.info("The worker is ready, and trains on %s", torch_device(self.device))
+        repeat(self._dispatch, _POLL)
+        repeat(self._rescue, HEARTBEAT.total_seconds())
+        repeat(lambda: housekeeping.trim_caches(self.store), 60)
+        repeat(lambda: housekeeping.tidy(self.store), 3600)
 
     def _run(self, job_id: str) -> None:
-        with self._busy:
+        with self._busy:  # After a takeover DBOS may start a job while an old attempt still runs.
             while True:
                 try:
                     return self.runner.run(job_id)
                 except OperationalError as error:
                     logger.warning("Job %s waits for the database: %s", job_id, error.orig)
                     time.sleep(1)
-                finally:
-                    self._ran = True
 
     def _dispatch(self) -> None:
         """A job's row is its outbox entry. Its id is the workflow's, so handing it over twice does no harm."""
         from dbos import SetWorkflowID
 
         with self.store.database.read() as session:
-            columns = select(JobRow.id, JobRow.project_id, JobRow.status, JobRow.due_at)
+            columns = select(JobRow.id, JobRow.project_id)
             pending = session.execute(columns.where(JobRow.status.in_(PENDING)).order_by(JobRow.created_at)).all()
         self._dispatched &= {job.id for job in pending}
         # Only a project's oldest job may go, which keeps them in order.
         for job in {job.project_id: job for job in reversed(pending)}.values():
-            if job.id not in self._dispatched and (job.status == "running" or job.due_at <= now()):
+            if job.id not in self._dispatched:
                 with SetWorkflowID(job.id):
                     self._queue.enqueue(self._workflow, job.id)
                 self._dispatched.add(job.id)
@@ -130,11 +130,6 @@ class Worker:
                 unfinished = update(JobRow).where(JobRow.id == job_id, JobRow.status.in_(PENDING))
                 with self.store.database.write() as session:
                     session.execute(unfinished.values(ending("failed", error=str(why))))
-
-    def _trim(self) -> None:
-        if self._ran:
-            self._ran = False
-            housekeeping.trim_caches(self.store)
 
 
 def run_worker(settings: Settings, supervised: bool = False) -> NoReturn:
@@ -170,23 +165,6 @@ def _take_identity(settings: Settings) -> tuple[str, FileLock]:
 def _exit_with_parent() -> None:
     os.read(sys.stdin.fileno(), 1)  # The pipe closes however the server ends.
     os._exit(0)
-
-
-def _logged(task: Callable[[], object]) -> bool:
-    try:
-        task()
-    except Exception as error:
-        logger.warning("%s: %s", type(error).__name__, error)
-        return False
-    return True
-
-
-def _repeat(task: Callable[[], object], seconds: float) -> None:
-    def loop() -> None:
-        while True:
-            time.sleep(seconds if _logged(task) else max(seconds, 1))
-
-    threading.Thread(target=loop, daemon=True).start()
 
 
 if __name__ == "__main__":

@@ -76,9 +76,7 @@ def while_training(server, small, classes):
     jobs = [enrol(server, f"busy{number}", photos[5:10], wait=False)["job"] for number, photos in enumerate(classes)]
     busy = hammer(server.url, small, 1, 10)[0]
     status = server.http.get(f"/jobs/{jobs[-1]['id']}").json()["status"]
-    print(
-        f"p99 idle {np.quantile(idle, 0.99):.0f} ms, beside a job ({status} at the end) {np.quantile(busy, 0.99):.0f} ms"
-    )
+    print(f"p99 idle {np.quantile(idle, 0.99):.0f} ms, with a job ({status} after) {np.quantile(busy, 0.99):.0f} ms")
     finish(server, jobs[-1])
 
 
@@ -133,9 +131,8 @@ def at_scale(server, classes, small):
             for shot in np.random.default_rng(number).choice(len(photos), 5, replace=False):
                 archive.writestr(f"item{number}/{shot}.jpg", photos[shot])
     finish(server, server.http.post("/import", content=file.getvalue()).raise_for_status().json()["job"])
-    print(
-        f"Median prediction: {before:.1f} ms before, {np.median(hammer(server.url, small, 1, 5)[0]):.1f} ms with 1,000 classes"
-    )
+    after = np.median(hammer(server.url, small, 1, 5)[0])
+    print(f"Median prediction: {before:.1f} ms before, {after:.1f} ms with 1,000 classes")
     enrolling(server, classes[26:30], "with 1,000 classes")
 
 
@@ -147,10 +144,8 @@ def soak(server, small, classes, predictions=20_000, versions=200, rounds=10):
             shot = enrol(server, "soak", [classes[0][step]])["shots"][0]["id"]
             server.http.delete(f"/shots/{shot}?wait=true").raise_for_status()
         version = server.http.get("/versions?limit=1").json()["items"][0]["number"]
-        print(
-            f"  {(number + 1) * predictions // rounds} predictions, version {version}: {server.process.memory_info().rss / 1e6:.0f} MB",
-            flush=True,
-        )
+        done, megabytes = (number + 1) * predictions // rounds, server.process.memory_info().rss / 1e6
+        print(f"  {done} predictions, version {version}: {megabytes:.0f} MB", flush=True)
 
 
 def main():

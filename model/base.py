@@ -55,10 +55,6 @@ class Base:
             names = [name for name in file.keys() if name.startswith(f"{group}.")]  # noqa: SIM118
             return {name.removeprefix(f"{group}."): file.get_tensor(name) for name in names}
 
-    def weights(self) -> NDArray[Any]:
-        """Unit class weights [C, D], in the order of the labels."""
-        return self.arrays("head")["weights"]
-
 
 def write_base(path: Path, header: Header, **groups: Arrays) -> Base:
     tensors = {f"{group}.{name}": array for group, arrays in groups.items() for name, array in arrays.items()}

@@ -33,7 +33,7 @@ _UPRIGHT = {
 pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 Image.init()
 # Blocks this large go straight back to the system when freed. Smaller ones would stay with each thread.
-Image.core.set_block_size(64 * 2**20)
+Image.core.set_block_size(64 * 2**20)  # type: ignore[attr-defined]
 Image.MAX_IMAGE_PIXELS = MAX_MEGAPIXELS * 1_000_000
 # Pillow warns of large pictures and damaged metadata, which are both dealt with here.
 warnings.filterwarnings("ignore", module=r"PIL\.")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
 from geoshot.model.vectors import Floats, log_sum_exp, unit, whiten
@@ -48,11 +49,14 @@ class Radii:
 
 @dataclass(frozen=True)
 class Scorer:
+    """`partners` gives each column's twin in the other stream, or the column itself if its label has only one."""
+
     calibration: Calibration
     base_weights: Floats
     novel_weights: Floats
     offsets: Floats
     negatives: Floats
+    partners: NDArray[np.int64]
     negative_offset: float = 0.0
     radii: Radii | None = None
     novel_gain: float = 1.0
@@ -73,7 +77,9 @@ class Scorer:
         else:
             level = xp.amax(xp.concatenate([base, unknown], axis=1), axis=1, keepdims=True)
             scores = xp.concatenate([base, self._novel_scores(novel, level, base_features, novel_features, xp)], axis=1)
-        logits = self.calibration.scale * xp.concatenate([scores, unknown], axis=1)
+        # A label takes the higher of its two scores, so the lower must take no share of the probability.
+        counted = xp.where(scores < scores[:, self.partners], scores - 100, scores) if stream == "both" else scores
+        logits = self.calibration.scale * xp.concatenate([counted, unknown], axis=1)
         probabilities = xp.exp(logits - log_sum_exp(logits, xp))[:, :-1]
         return Scores(xp.concatenate([base, novel], axis=1), scores, probabilities)
 

@@ -81,8 +81,8 @@ def _options(threads: int) -> ort.SessionOptions:
 
 
 def _open(graph: bytes, options: ort.SessionOptions, device: Device) -> Session:
-    # The default search times every convolution algorithm again for each new batch size.
-    cuda = (_CUDA, {"cudnn_conv_algo_search": "HEURISTIC"})
+    # The default search times every convolution algorithm again for each new batch size. TF32 would blur fp32.
+    cuda = (_CUDA, {"cudnn_conv_algo_search": "HEURISTIC", "use_tf32": 0})
     session = Session(graph, options, providers=[cuda, _CPU] if device == "cuda" else [_CPU])
     if device == "cuda" and _CUDA not in session.get_providers():
         raise RuntimeError("ONNX Runtime could not put the network on the GPU.")

@@ -1,12 +1,14 @@
 """Puts the two streams on one scale, and finds the threshold and scale that make answers honest. Needs no torch."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from geoshot.model.base import Base, Header
+from geoshot.model.names import name_key
 from geoshot.model.novel import Classes, Novel, rows_of
 from geoshot.model.scoring import Calibration, Radii, Scorer
 from geoshot.model.vectors import Floats, log_sum_exp
@@ -28,17 +30,30 @@ USUAL_SCALE, _SCALE_SPREAD = 25.0, 0.2
 
 @dataclass(frozen=True)
 class Reference:
-    """What calibration needs of a base: its weights, and the features and labels of its held-out anchors."""
+    """What calibration needs of a base: its weights, and the features and labels of its held-out anchors.
+
+    `twins` gives the base column of each enrolled class that has a base label's name. The two are no rivals.
+    """
 
     header: Header
     weights: Floats
     held_out: Floats
     held_out_labels: NDArray[np.int64]
+    twins: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def of(cls, base: Base) -> "Reference":
         head = base.arrays("head")
         return cls(base.header, head["weights"], head["held_out"], head["held_out_labels"])
+
+    def with_names(self, names: dict[str, str]) -> "Reference":
+        """For a project whose classes have these names, by id."""
+        columns = {name_key(label): column for column, label in enumerate(self.header.labels)}
+        return replace(self, twins={i: columns[key] for i, name in names.items() if (key := name_key(name)) in columns})
+
+    def twin_columns(self, ids: Iterable[str]) -> NDArray[np.int64]:
+        """-1 for a class that has no twin."""
+        return np.array([self.twins.get(class_id, -1) for class_id in ids], np.int64)
 
     def best_cosines(self) -> tuple[Floats, NDArray[np.bool_]]:
         """Each held-out anchor's best base cosine, and whether that is for the right class."""
@@ -56,23 +71,32 @@ def make_scorer(reference: Reference, novel: Novel, novel_prior: float | None = 
     header, calibration = reference.header, reference.header.calibration
     classes: Classes = rows_of(novel.classes, ~novel.classes.negative)
     negatives = novel.classes.weights[novel.classes.negative]
+    twins, zeros = reference.twin_columns(classes.ids), np.zeros(len(classes.ids), np.float32)
+    scorer = Scorer(
+        calibration, reference.weights, classes.weights, zeros, negatives, partners(twins, len(header.labels))
+    )
     if novel.fit.recipe.method == "published":
         plain = Calibration(scale=header.scale, threshold=-1, cohesion=calibration.cohesion)
-        zeros = np.zeros(len(classes.ids), np.float32)
-        return Scorer(plain, reference.weights, classes.weights, zeros, negatives[:0], novel_prior=novel_prior)
+        return replace(scorer, calibration=plain, negatives=negatives[:0], novel_prior=novel_prior)
+    if not len(twins):
+        return scorer
     # The mean of few shots is a noisy weight, which scores lower than a trained one by a known amount.
     offsets = (np.sqrt(calibration.cohesion) - expected_cosine(calibration.cohesion, classes.shots)).astype(np.float32)
-    if not len(offsets):
-        return Scorer(calibration, reference.weights, classes.weights, offsets, negatives)
-    radii, gain = None, 1.0
     if len(reference.held_out):
         offsets += _NOVEL_BONUS / len(offsets) ** _CROWDING + _DRIFT_SHARE * novel.fit.drift
-        offsets -= _excess(reference, novel.held_out @ classes.weights.T + offsets)
+        its_own = reference.held_out_labels[:, None] == twins
+        offsets -= _excess(reference, np.where(its_own, -1, novel.held_out @ classes.weights.T + offsets))
     else:
         radii = Radii(novel.directions, classes.prototypes, _radii(classes, calibration, bool(header.labels)))
-        gain = (novel.fit.scale or calibration.scale) / calibration.scale
-    level = float(np.median(offsets))
-    return Scorer(calibration, reference.weights, classes.weights, offsets, negatives, level, radii, gain)
+        scorer = replace(scorer, radii=radii, novel_gain=(novel.fit.scale or calibration.scale) / calibration.scale)
+    return replace(scorer, offsets=offsets, negative_offset=float(np.median(offsets)))
+
+
+def partners(twins: NDArray[np.int64], base_classes: int) -> NDArray[np.int64]:
+    """For each base column and then each novel one, the other column of the same label, or else itself."""
+    result, novel = np.arange(base_classes + len(twins)), base_classes + np.flatnonzero(twins >= 0)
+    result[novel], result[twins[twins >= 0]] = twins[twins >= 0], novel
+    return result
 
 
 def _excess(reference: Reference, novel_scores: Floats) -> float:

@@ -17,12 +17,12 @@ from geoshot.model.parts import Top
 from geoshot.model.probes import probe_pixels
 from geoshot.model.vectors import Floats, unit, whiten
 from geoshot.training.activations import Activations, torch_device
-from geoshot.training.calibration import Reference, fit_scale, make_scorer
+from geoshot.training.calibration import Reference, fit_scale, partners
 from geoshot.training.datasets import Progress, counted, no_progress
 from geoshot.training.encoder import Encoder
-from geoshot.training.initial import cohesion_of, sums_by
+from geoshot.training.initial import centres_of, cohesion_of
 from geoshot.training.plan import Plan, make_plan
-from geoshot.training.quality import FOLDS, Views, anchors_changed, leave_out
+from geoshot.training.quality import FOLDS, Views, anchors_changed, leave_out, merit
 from geoshot.training.stage2 import Examples, Stage2
 from geoshot.training.whitening import whitening_directions
 
@@ -66,7 +66,9 @@ class Enroller:
         recipe: Recipe,
         progress: Progress = no_progress,
         on_losses: Callable[[dict[str, float]], None] = lambda losses: None,
+        names: dict[str, str] | None = None,
     ) -> Outcome:
+        """`names` are the classes', by id."""
         if not shots:
             return Outcome(Novel.empty(self.reference.held_out, recipe), False, False, None)
         torch.manual_seed(len(shots))
@@ -76,13 +78,13 @@ class Enroller:
             progress("Training", done, 1)
 
         plan = make_plan(shots, previous, recipe)
-        run = _Run(self, plan, recipe, progress)
+        run = _Run(self, self.reference.with_names(names or {}), plan, recipe, progress)
         top = run.starting_top()
         stage = run.stage()
         fit = stage.fit_as_published if recipe.method == "published" else stage.fit
         weights = fit(top, self.tensor(run.views.centres(run.features(top))), plan.steps, on_progress)
         novel, fine_tuned = run.check(top, _array(weights))
-        return Outcome(novel, fine_tuned, plan.previous is not None, anchors_changed(self.reference, novel))
+        return Outcome(novel, fine_tuned, plan.previous is not None, anchors_changed(run.reference, novel))
 
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.tensor(array, device=self.device)
@@ -91,8 +93,10 @@ class Enroller:
 class _Run:
     """The working classes' views, and the initial weights that a fine-tuned result has to beat."""
 
-    def __init__(self, enroller: Enroller, plan: Plan, recipe: Recipe, progress: Progress) -> None:
-        self.enroller, self.plan, self.recipe, self.reference = enroller, plan, recipe, enroller.reference
+    def __init__(
+        self, enroller: Enroller, reference: Reference, plan: Plan, recipe: Recipe, progress: Progress
+    ) -> None:
+        self.enroller, self.plan, self.recipe, self.reference = enroller, plan, recipe, reference
         self.previous = plan.previous or Novel.empty(self.reference.held_out, recipe)
         self.ids = plan.working_set(self._rough_prototypes)
         self.shots = [shot for group in self.ids for shot in plan.groups[group]]
@@ -123,6 +127,7 @@ class _Run:
         tensor, changed = self.enroller.tensor, np.isin(self.ids, self.plan.changed)
         # The changed classes get at least a third of each batch.
         boost = max(1.0, float((~changed).sum() / max(1, changed.sum())) / 2)
+        twins = self.reference.twin_columns([*self.resting.ids, *self.ids])
         return Stage2(
             base_weights=tensor(self.reference.weights),
             scale=self.reference.header.scale,
@@ -130,28 +135,34 @@ class _Run:
             emphasis=tensor(np.where(changed, boost, 1)[self.views.labels]),
             anchors=self.enroller.anchors,
             resting=tensor(self.resting.weights),
+            partners=tensor(partners(twins, len(self.reference.weights))),
         )
 
     def check(self, top: Top, weights: Floats) -> tuple[Novel, bool]:
         """The fine-tuned result, unless it does worse than the initial weights, and which of the two it is."""
-        initial, initial_features = self._initial()
-        features = self.features(top)
+        initial, features = self._initial(), self.features(top)
         trained = self._result(initial, top, features, weights)
         if self.recipe.method == "published":
             return trained, True
+        fallback, fallback_features = initial, self.whitened
+        if len(self.resting.ids):  # Going back to the base top would undo the training of every resting class.
+            start = self.starting_top()
+            fallback_features = self.features(start)
+            fallback = self._result(initial, start, fallback_features, self.views.centres(fallback_features))
         if np.isfinite(features).all() and np.isfinite(weights).all() and self._retention(top) >= _LEAST_RETENTION:
-            trained = replace(trained, fit=_recalibrated(initial, trained))
-            if self._merit(trained, features) >= self._merit(initial, initial_features):
+            before = merit(self.reference, fallback, self.views, self.base_features, fallback_features)
+            if merit(self.reference, trained, self.views, self.base_features, features) >= before:
                 return trained, True
-        return initial, False
+        return fallback, False
 
-    def _initial(self) -> tuple[Novel, Floats]:
+    def _initial(self) -> Novel:
         """Class means, with each shot's result when left out. No training has seen a shot, so these are fair."""
         views, count = self.views, len(self.ids)
         plain, labels = unit(self.whitened[views.plain]), views.labels[views.plain]
         before = unit(self.base_features[views.plain])
         prototypes, generation = views.centres(self.whitened), self.previous.fit.generation + 1
-        foreign = np.where(labels[:, None] == np.arange(count), -1, plain @ prototypes.T)
+        some = slice(None, None, 1 + len(plain) // 2000)
+        foreign = np.where(labels[some, None] == np.arange(count), -1, plain[some] @ prototypes.T)
         classes = Classes(
             ids=np.array(self.ids),
             negative=np.array([self.plan.groups[group][0].label is None for group in self.ids]),
@@ -186,39 +197,25 @@ class _Run:
         )
         records = joined(records, rows_of(self.previous.shots, ~np.isin(self.previous.shots.groups, self.ids)))
         top = arrays_of(self._whiten(copy.deepcopy(self.enroller.top))) if self.directions.size else {}
-        return replace(novel, shots=records, top=top, fit=fit), self.whitened
+        return replace(novel, shots=records, top=top, fit=fit)
 
     def _result(self, initial: Novel, top: Top, features: Floats, weights: Floats) -> Novel:
         held_out = self.enroller.held_out
         after = np.concatenate([unit(features[self.views.plain]), initial.shots.after[len(self.shots) :]])
-        return replace(
+        result = replace(
             initial,
             classes=replace(initial.classes, weights=np.concatenate([weights, self.resting.weights])),
             shots=replace(initial.shots, after=after.astype(np.float16)),
             held_out=unit(_array(held_out.features(top))) if held_out else initial.held_out,
             top=arrays_of(top),
         )
+        return replace(result, fit=_recalibrated(initial, result))
 
     def _retention(self, top: Top) -> float:
         """How much the top still sees of photos that no run trains on. A wrecked one can fit the shots all the same."""
         unseen = self.enroller.probes
         before = whiten(_array(unseen.features(self.enroller.top)), self.directions)
         return float((unit(before) * unit(_array(unseen.features(top)))).sum(1).mean())
-
-    def _merit(self, novel: Novel, features: Floats) -> float:
-        """Recall of the left-out shots, less the share of held-out anchors lost. A class of one shot uses its views."""
-        views, directions = self.views, [self.directions] * FOLDS
-        trial = leave_out(self.reference, novel, views, self.base_features, [features] * FOLDS, directions)
-        right = trial.taken_for == novel.shots.groups[: len(self.shots)]
-        scorer, alone = make_scorer(self.reference, novel), views.folds < 0
-        answers = scorer.score(unit(self.base_features[alone]), unit(features[alone])).scores
-        if answers.size:
-            names = np.array([*self.reference.header.labels, *novel.classes.ids[~novel.classes.negative]])
-            hits = names[answers.argmax(1)] == np.array(self.ids)[views.labels[alone]]
-            right = right + np.bincount(views.shots[alone], hits, len(right)) / np.bincount(views.shots)
-        # One anchor more or less is chance.
-        lost = max((anchors_changed(self.reference, novel) or 0) - 1 / max(1, len(novel.held_out)), 0)
-        return float(right.mean()) - lost
 
     def _whitening(self, without_fold: int | None) -> Floats:
         if not self.whitens:
@@ -240,8 +237,7 @@ class _Run:
             return self.previous.classes.prototypes[:0]
         features = Activations(enroller.encoder.encode(shots), len(shots), enroller.device).features(enroller.top)
         labels = np.repeat(np.arange(len(groups)), [len(group[-3:]) for group in groups])
-        prototypes: Floats = unit(sums_by(whiten(_array(features), self.previous.directions), labels, len(groups)))
-        return prototypes
+        return centres_of(whiten(_array(features), self.previous.directions), labels)
 
 
 def _recalibrated(initial: Novel, trained: Novel) -> Fit:

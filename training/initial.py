@@ -9,10 +9,11 @@ from geoshot.model.novel import Classes, Novel, Shot, joined, rows_of
 from geoshot.model.vectors import Floats, unit, whiten
 
 
-def sums_by(rows: Floats, labels: NDArray[np.int64], count: int) -> Floats:
-    sums = np.zeros((count, rows.shape[1]), np.float32)
-    np.add.at(sums, labels, rows)
-    return sums
+def centres_of(features: Floats, labels: NDArray[np.int64]) -> Floats:
+    """Eq. 5 for each class. The labels ascend, and leave no class out."""
+    starts = np.flatnonzero(np.diff(labels, prepend=-1))
+    centres: Floats = unit(np.add.reduceat(unit(features), starts))
+    return centres
 
 
 def group_shots(shots: list[Shot]) -> dict[str, list[Shot]]:

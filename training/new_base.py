@@ -82,7 +82,7 @@ def train_base(
         if accuracy < baseline and not published:
             trained, accuracy = means, baseline
 
-    # Without validation images, augmented views are the nearest thing to photos that the base has not seen.
+    # Without validation images, the training images and their augmented views have to do.
     held, replayed = _spread(val if val_shots else train), _spread(plain)
     held_features = unit(activations.features(trained.top, held.rows)).cpu().numpy()
     with torch.no_grad():

@@ -43,7 +43,10 @@ def export_request(base: Base, network: Network, graphs: Graphs, folder: Path) -
         json.loads((folder / "request.json").read_bytes()),
         Novel.from_bytes((folder / "novel").read_bytes()),
     )
-    scorer, size = make_scorer(Reference.of(base), novel, request["novel_prior"]), network.backbone.image_size
+    scorer, size = (
+        make_scorer(Reference.of(base).with_names(request["names"]), novel, request["novel_prior"]),
+        network.backbone.image_size,
+    )
     precision = "fp32" if request["fp32"] else graphs.report.precision
     trunk = onnx.load_from_string(export_trunk(network) if request["fp32"] else graphs.trunk)
     with torch.no_grad():

@@ -5,13 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from geoshot.model.novel import Novel
-from geoshot.model.scoring import is_known
+from geoshot.model.novel import Classes, Novel
+from geoshot.model.scoring import Scorer, is_known
 from geoshot.model.vectors import Floats, unit, whiten
 from geoshot.training.calibration import Reference, make_scorer
-from geoshot.training.initial import sums_by
+from geoshot.training.initial import centres_of
 
 FOLDS = 3
+# A row has a score for each class, and there can be ten thousand of those.
+_ROWS_AT_ONCE = 500
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,8 @@ class Views:
         return cls(labels[shots], shots, folds[shots], np.cumsum(views_per_shot) - views_per_shot)
 
     def centres(self, features: Floats, without_fold: int | None = None) -> Floats:
-        """Eq. 5 for each class."""
         used = self.folds != without_fold
-        centres: Floats = unit(sums_by(unit(features[used]), self.labels[used], self.labels.max() + 1))
-        return centres
+        return centres_of(features[used], self.labels[used])
 
     def left_out(self, fold: int) -> NDArray[np.int64]:
         """The numbers of the shots in a fold."""
@@ -69,9 +69,8 @@ def leave_out(
     `novel_features` and `directions` are given for each fold.
     """
     classes, count = novel.classes, views.labels.max() + 1
-    names = np.array([*reference.header.labels, *classes.ids[~classes.negative]])
     column = np.cumsum(~classes.negative) - 1
-    taken_for, scores, labels = np.full(len(views.plain), "", names.dtype), [], []
+    taken_for, scores, labels = np.full(len(views.plain), "", object), [], []
     for fold, (features, whitening) in enumerate(zip(novel_features, directions, strict=True)):
         if not len(shots := views.left_out(fold)):
             continue
@@ -85,22 +84,53 @@ def leave_out(
             ),
         )
         scorer = make_scorer(reference, replace(novel, classes=rest, directions=whitening))
-        result = scorer.score(unit(base_features[rows]), unit(features[rows]))
-        known = is_known(result.scores.max(1), scorer.calibration.threshold)
-        taken_for[shots] = np.where(known, names[result.scores.argmax(1)], "")
-        scores.append(result.cosines[:, len(reference.weights) :] + scorer.offsets)
-        labels.append(column[views.labels[rows]])
+        best, known = _answers(reference, classes, scorer, base_features[rows], features[rows])
+        taken_for[shots] = np.where(known, best, "")
+        some = rows[:: 1 + len(rows) // _ROWS_AT_ONCE]
+        scores.append(unit(features[some]) @ scorer.novel_weights.T + scorer.offsets)
+        labels.append(column[views.labels[some]])
     if not scores:
-        return Trial(taken_for, np.zeros((0, 0), np.float32), np.zeros(0, np.int64))
-    return Trial(taken_for, np.concatenate(scores), np.concatenate(labels))
+        return Trial(taken_for.astype(np.str_), np.zeros((0, 0), np.float32), np.zeros(0, np.int64))
+    return Trial(taken_for.astype(np.str_), np.concatenate(scores), np.concatenate(labels))
+
+
+def merit(reference: Reference, novel: Novel, views: Views, base_features: Floats, features: Floats) -> float:
+    """Recall of the left-out shots, less the share of held-out anchors lost. A class of one shot uses its views."""
+    trial = leave_out(reference, novel, views, base_features, [features] * FOLDS, [novel.directions] * FOLDS)
+    ids, alone = novel.classes.ids[views.labels], views.folds < 0
+    best, _ = _answers(reference, novel.classes, make_scorer(reference, novel), base_features[alone], features[alone])
+    hits = np.bincount(views.shots[alone], best == ids[alone], len(views.plain)) / np.bincount(views.shots)
+    # One anchor more or less is chance.
+    lost = max((anchors_changed(reference, novel) or 0) - 1 / max(1, len(novel.held_out)), 0)
+    return float(np.mean(hits + (trial.taken_for == ids[views.plain]))) - lost
 
 
 def anchors_changed(reference: Reference, novel: Novel) -> float | None:
-    """The share of held-out anchors whose best class is now a novel one."""
+    """The share of held-out anchors whose best label is no longer the one that the base gives them."""
     if not len(reference.held_out):
         return None
-    scores = make_scorer(reference, novel).score(reference.held_out, novel.held_out).scores
-    return float(np.mean(scores.argmax(1) >= len(reference.weights)))
+    scorer = make_scorer(reference, novel)
+    result = scorer.score(reference.held_out, novel.held_out)
+    before, after = result.cosines[:, : len(reference.weights)].argmax(1), result.scores.argmax(1)
+    return float(np.mean((after != before) & (scorer.partners[after] != before)))
+
+
+def _answers(
+    reference: Reference, classes: Classes, scorer: Scorer, base_features: Floats, features: Floats
+) -> tuple[NDArray[np.str_], NDArray[np.bool_]]:
+    """Each row's best class id or base label, and whether it is known. A base label with a twin counts as that."""
+    twins = {column: class_id for class_id, column in reference.twins.items()}
+    base_names = (twins.get(column, label) for column, label in enumerate(reference.header.labels))
+    names = np.array([*base_names, *classes.ids[~classes.negative]], np.str_)
+    if not len(names) or not len(features):
+        return np.full(len(features), ""), np.zeros(len(features), bool)
+    best, known = [], []
+    for at in range(0, len(features), _ROWS_AT_ONCE):
+        rows = slice(at, at + _ROWS_AT_ONCE)
+        scores = scorer.score(unit(base_features[rows]), unit(features[rows])).scores
+        best.append(scores.argmax(1))
+        known.append(is_known(scores.max(1), scorer.calibration.threshold))
+    return names[np.concatenate(best)], np.concatenate(known)
 
 
 def recall_by_class(novel: Novel) -> dict[str, float | None]:

@@ -57,7 +57,7 @@ class Trained:
 
 @dataclass(frozen=True)
 class Stage1:
-    """`published` leaves out what the paper does not have: whitening, dropped and mixed tokens, and the quicker attention."""
+    """`published` leaves out what the paper lacks: whitening, dropped and mixed tokens, and the quicker attention."""
 
     top: Top
     activations: Activations
@@ -132,7 +132,7 @@ def default_steps(rows: int) -> int:
 
 
 def _mix_class_tokens(activations: Tensor) -> Tensor:
-    """Blend each class token with another image's. It sums up the whole scene, so the top learns to trust the patches."""
+    """Blend each class token with another image's. It sums up the scene, so the top learns to trust the patches."""
     if activations.ndim == 3:
         own = activations[:, :2]
         activations[:, :2] = own.lerp(own.roll(1, 0), torch.rand(len(own), 1, 1, device=own.device))

@@ -13,7 +13,7 @@ from geoshot.training.optimise import OnProgress, batches, optimise, run_top
 
 RATE = 1e-4
 _ATTENTION_BOOST = 10
-AWS_MARGIN = 0.5
+AWS_MARGIN, _AWS_CLASSES = 0.5, 128
 _BATCH, _ANCHOR_BATCH = 32, 24
 
 
@@ -28,7 +28,10 @@ class Examples:
 
 @dataclass(frozen=True)
 class Stage2:
-    """`anchors` are replayed base examples, and `resting` the weights of novel classes that sit this run out."""
+    """`anchors` are replayed base examples, and `resting` the weights of novel classes that sit this run out.
+
+    `partners` pairs the base, resting and trained classes that share a label, as in `Scorer`.
+    """
 
     base_weights: Tensor
     scale: float
@@ -36,6 +39,7 @@ class Stage2:
     emphasis: Tensor
     anchors: Examples | None
     resting: Tensor
+    partners: Tensor
 
     def fit(self, top: Top, initial_weights: Tensor, steps: int, on_progress: OnProgress | None) -> Tensor:
         """Train `top` in place and give the novel weights.
@@ -48,6 +52,8 @@ class Stage2:
         picks = iter(batches(shots.labels, size, steps, self.emphasis))
         replays = iter(batches(anchors.labels, _ANCHOR_BATCH, steps)) if anchors else iter(())
         others = torch.cat([self.base_weights, self.resting])
+        columns = torch.arange(len(self.partners), device=others.device)
+        rivals = others[(self.partners == columns)[: len(others)]]
 
         def losses() -> dict[str, Tensor]:
             rows = next(picks)
@@ -62,10 +68,11 @@ class Stage2:
             features = run_top(top, activations)
             novel_scores = cosines(features, torch.cat([self.resting, weights]))
             scores = torch.cat([cosines(base_features, self.base_weights), novel_scores], 1)
+            is_twin = (columns == self.partners[targets, None]) & (columns != targets[:, None])
             terms = {
-                "cross_entropy": F.cross_entropy(self.scale * scores, targets),
+                "cross_entropy": F.cross_entropy(self.scale * scores.masked_fill(is_twin, -1), targets),
                 "wcfc": wcfc(features[:size], weights, labels, mean=True),
-                "aws": aws(weights, others, AWS_MARGIN),
+                "aws": _sampled_aws(weights, rivals),
             }
             if anchors:
                 terms["anchor"] = 1 - F.cosine_similarity(features[size:], base_features[size:]).mean()
@@ -88,8 +95,16 @@ class Stage2:
                     features, torch.cat([others, weights]), len(others) + labels, self.scale
                 ),
                 "wcfc": wcfc(features, weights, labels),
-                "aws": aws(weights, others, AWS_MARGIN),
+                "aws": _sampled_aws(weights, others),
             }
 
         optimise(top, [weights], losses, steps, RATE, on_progress)
         return F.normalize(weights.detach(), dim=1)
+
+
+def _sampled_aws(weights: Tensor, others: Tensor) -> Tensor:
+    """Pairs grow with the square of the classes, so among many a step takes only some classes' pairs."""
+    if len(weights) > _AWS_CLASSES:
+        shuffled = weights[torch.randperm(len(weights), device=weights.device)]
+        weights, others = shuffled[:_AWS_CLASSES], torch.cat([others, shuffled[_AWS_CLASSES:]])
+    return aws(weights, others, AWS_MARGIN)

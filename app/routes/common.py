@@ -36,6 +36,13 @@ class Context:
     def project_id(self) -> str:
         return self.served.project.id
 
+    def latest(self) -> Served:
+        """The snapshot that serves now."""
+        served = self.services.live.projects.get(self.served.project.name)
+        if served is None or served.project.id != self.project_id:
+            raise not_found("The project has been deleted.")
+        return served
+
     def refresh(self) -> Served:
         """Call after a change, so that it applies before it is answered."""
         if (served := self.services.live.refresh(self.project_id)) is None:

@@ -9,8 +9,9 @@ import msgspec
 from fastapi import APIRouter, Query, Response
 
 from geoshot.app import insight, schemas
+from geoshot.app.predictor import Features
 from geoshot.app.reviews import is_uncertain
-from geoshot.app.routes.common import MayEnrol, MayPredict, uploads_of
+from geoshot.app.routes.common import Context, MayEnrol, MayPredict, uploads_of
 from geoshot.app.served import Served
 from geoshot.app.uploads import Upload
 from geoshot.model.errors import InputError
@@ -27,16 +28,9 @@ async def predict(
     context: MayPredict, top_k: TopK = 5, stream: Stream = "both", threshold: Threshold = None
 ) -> Response:
     """Classify images over the base and novel classes."""
-    services, served, started = context.services, context.served, time.perf_counter()
+    services, started = context.services, time.perf_counter()
     async with uploads_of(context) as uploads:
-        features = await services.predictor.features(served.version, uploads, context.request.is_disconnected)
-        # The names of now: a class may have been deleted while the images waited.
-        latest = services.live.projects.get(served.project.name, served)
-        while latest.version is not served.version and served.names.keys() - latest.names.keys():
-            served = latest
-            features = await services.predictor.features(served.version, uploads, context.request.is_disconnected)
-            latest = services.live.projects.get(served.project.name, served)
-        served = latest if latest.version is served.version else served
+        served, features = await _features_as_of_now(context, uploads)
         with services.metrics.timed("score"):
             results = _results(
                 uploads, features, lambda f: served.answer([e for _, e in served.rank(f, stream, top_k)], threshold)
@@ -67,6 +61,17 @@ async def explain(context: MayEnrol, top_k: TopK = 5) -> Response:
     async with uploads_of(context) as uploads:
         explanations = await predictor.each(uploads, one, context.request.is_disconnected)
     return _answer(served, _results(uploads, explanations, dict))
+
+
+async def _features_as_of_now(context: Context, uploads: list[Upload]) -> tuple[Served, list[Features | InputError]]:
+    """With a snapshot that holds no class that was deleted while the images waited."""
+    while True:
+        used = context.latest()
+        features = await context.services.predictor.features(used.version, uploads, context.request.is_disconnected)
+        if (latest := context.latest()).version is used.version:
+            return latest, features
+        if used.names.keys() <= latest.names.keys():
+            return used, features
 
 
 def _results(

@@ -94,7 +94,7 @@ async def enrolled(context: Context, added: catalogue.Added, wait: bool, respons
 
 def picture(context: Context, digest: str, file: str, size: int) -> Response:
     store = context.services.store
-    data = pictures.as_jpeg(store.settings, digest, lambda: store.files.get(file), size)
+    data = pictures.as_jpeg(store.settings, digest, lambda: store.read_photo(file), size)
     return Response(data, media_type="image/jpeg", headers={"Cache-Control": "private, max-age=600"})
 
 

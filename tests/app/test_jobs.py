@@ -143,6 +143,9 @@ def test_replacing_the_base_enrols_all_shots_again_and_a_restart_keeps_it(data_d
         tried = api.put("/base?starter=none&dry_run=true").json()
         assert (tried["job"], len(tried["vanishing_labels"]), len(api.items("/jobs"))) == (None, 1000, 1)
         with server.paused_worker():
+            api.post(f"/jobs/{api.put('/base?starter=none').json()['job']['id']}/cancel").raise_for_status()
+        assert api.post("/jobs?wait=true").json()["version"] == 1
+        with server.paused_worker():
             answer = api.put("/base", files={"file": ("four.geoshot", trained_base.read_bytes())}).json()
             assert (api.get("/base").json()["name"], api.labels([photo("coffee")])) == ("imagenet", ["espresso"])
         assert (len(answer["vanishing_labels"]), answer["base"]["classes"]) == (1000, 4)

@@ -43,7 +43,7 @@ def test_results_follow_the_upload_and_do_not_depend_on_their_neighbours(server)
 @pytest.mark.parametrize(
     "arguments",
     [
-        ["-F", "anything=@cup.jpg;type=text/plain", "-F", "note=hello"],
+        ["-F", "anything=@cup.jpg;type=text/plain", "-F", "name=cup.jpg"],
         ["--data-binary", "@cup.jpg"],
         ["--data-binary", "@cup.jpg", "-H", "Content-Type: application/json", "-H", "Transfer-Encoding: chunked"],
     ],
@@ -54,7 +54,7 @@ def test_curl_sends_an_image_in_any_way(curl, arguments):
 
 @pytest.mark.parametrize(
     "arguments",
-    [["-F", "files=cup.jpg"], ["-F", "a=@cup.jpg", "-F", "b=cup.jpg"], ["-F", "a=b"], ["--data-binary", "cup.jpg"]],
+    [["-F", "files=cup.jpg"], ["-F", "a=@cup.jpg", "-F", "b=mug.jpg"], ["-F", "a=b"], ["--data-binary", "cup.jpg"]],
 )
 def test_a_forgotten_at_sign_is_explained(curl, arguments):
     assert "needs an @" in curl(*arguments)["detail"]

@@ -6,7 +6,9 @@ import pytest
 from geoshot.model.scoring import Calibration, Radii, Scorer, is_known
 
 AXES = np.eye(4, dtype=np.float32)
-SCORER = Scorer(Calibration(scale=10, threshold=0.3, cohesion=0.7), AXES[:2], AXES[2:], np.array([0.1, 0]), AXES[:0])
+SCORER = Scorer(
+    Calibration(scale=10, threshold=0.3, cohesion=0.7), AXES[:2], AXES[2:], np.array([0.1, 0]), AXES[:0], np.arange(4)
+)
 BASE_FEATURES, NOVEL_FEATURES = np.array([[0.6, 0, 0.8, 0]]), np.array([[0.8, 0, 0.6, 0]])
 
 
@@ -32,6 +34,13 @@ def test_without_anchors_a_class_wins_only_inside_its_radius(radius, winner):
 def test_a_nearer_negative_gives_the_image_back_to_the_base():
     assert replace(SCORER, negatives=NOVEL_FEATURES).score(BASE_FEATURES, NOVEL_FEATURES).scores.argmax() == 0
     assert replace(SCORER, negatives=AXES[1:2]).score(BASE_FEATURES, NOVEL_FEATURES).scores.argmax() == 2
+
+
+def test_a_label_in_both_streams_keeps_its_whole_probability():
+    twinned = replace(SCORER, partners=np.array([2, 1, 0, 3])).score(BASE_FEATURES, NOVEL_FEATURES)
+    np.testing.assert_allclose(
+        twinned.probabilities[0, [0, 2]], [0, np.exp(7) / (np.exp(7) + 2 + np.exp(3))], atol=1e-6
+    )
 
 
 def test_the_prior_gives_each_group_its_share():

@@ -101,6 +101,21 @@ def test_a_class_that_copies_a_base_class_takes_no_more_than_its_budget(trained,
     assert anchors_changed(reference, novel) == 0 < uncapped.mean()
 
 
+def test_shots_under_a_base_label_cost_the_other_classes_nothing(trained, shots):
+    enroller, names = trained[1], {"twin": "Cat", "brick": "brick"}
+    outcome = enroller.enrol(shots("brick", 5) + shots("cat", 5, 50, "twin"), None, Recipe(), names=names)
+    assert (outcome.anchors_changed, recall_by_class(outcome.novel)) == (0, {"brick": 1, "twin": 1})
+    as_twin, as_rival = (
+        make_scorer(r, outcome.novel) for r in (enroller.reference.with_names(names), enroller.reference)
+    )
+    assert as_twin.offsets[0] > 0.05 > as_rival.offsets[0]
+
+
+def test_a_project_of_negatives_alone_has_a_version(no_base, shots):
+    novel = no_base[1].enrol(shots("text", 2, label=None), None, Recipe()).novel
+    assert (novel.classes.negative.tolist(), recall_by_class(novel)) == ([True, True], {})
+
+
 def test_the_published_method_uses_no_anchor_and_no_calibration(trained, shots):
     curves = []
     novel = trained[1].enrol(shots("brick", 5), None, Recipe(method="published"), on_losses=curves.append).novel
