@@ -74,7 +74,9 @@ def split(backbone: Backbone, whole: Any) -> Network:
     else:
         whole.reset_classifier(0)
         trunk, top = CnnTrunk(whole), CnnTop(whole)
-    return Network(backbone, Trunk(trunk, backbone.mean, backbone.std).eval(), Top(top, width).eval())
+    return Network(
+        backbone, Trunk(trunk, backbone.image_size, backbone.mean, backbone.std).eval(), Top(top, width).eval()
+    )
 
 
 @torch.no_grad()

@@ -13,11 +13,13 @@ from onnx import numpy_helper
 from torch import Tensor, nn
 
 from geoshot.model.backbones import Network
+from geoshot.model.fusion import fuse_attention
 from geoshot.model.graphs import Graphs, Precision, Report, graph_folder, read_graphs, write_graphs
 from geoshot.model.images import Pixels
 from geoshot.model.precision import to_fp16, to_int8
 from geoshot.model.probes import probe_pixels
 from geoshot.model.sessions import Device, open_trunk
+from geoshot.model.vit import VitTop
 
 logger = logging.getLogger(__name__)
 
@@ -62,7 +64,8 @@ def build_graphs(network: Network, folder: Path, device: Device, precision: Prec
     trunk, agreement = export_trunk(network), 1.0
     precision = precision or ("fp16" if device == "cuda" else "int8")
     if precision != "fp32":
-        fast = to_fp16(trunk) if precision == "fp16" else to_int8(trunk, probes)
+        fast = fuse_attention(trunk, network.top.body.heads) if isinstance(network.top.body, VitTop) else trunk
+        fast = to_fp16(fast) if precision == "fp16" else to_int8(fast, probes)
         session = open_trunk(fast, device, torch.get_num_threads())
         results = np.concatenate([session.run(None, {"pixels": check[None]})[0] for check in checks])
         agreement = torch.cosine_similarity(network.top(torch.tensor(results)), network.top(activations)).mean().item()

@@ -13,14 +13,16 @@ _WHITENED_DIRECTIONS = 256
 class Trunk(nn.Module):
     """Pixels [N, S, S, 3], as bytes, to activations."""
 
-    def __init__(self, body: nn.Module, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
+    def __init__(self, body: nn.Module, size: int, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
         super().__init__()
-        self.body = body
-        self.mean = nn.Buffer(255 * torch.tensor(mean), persistent=False)
-        self.gain = nn.Buffer(1 / (255 * torch.tensor(std)), persistent=False)
+        self.body, self.size = body, size
+        # For a whole row of pixels: ONNX Runtime is slow to broadcast over just three channels.
+        self.mean = nn.Buffer(255 * torch.tensor(mean).repeat(size), persistent=False)
+        self.gain = nn.Buffer(1 / (255 * torch.tensor(std).repeat(size)), persistent=False)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        activations: Tensor = self.body(((pixels.float() - self.mean) * self.gain).permute(0, 3, 1, 2))
+        rows = (pixels.reshape(-1, self.size, self.size * 3).float() - self.mean) * self.gain
+        activations: Tensor = self.body(rows.reshape(-1, self.size, self.size, 3).permute(0, 3, 1, 2))
         return activations
 
 

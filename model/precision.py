@@ -9,9 +9,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from geoshot.model.fusion import CONTRIB, rebuilt
 from geoshot.model.images import Pixels
-
-_CONTRIB = "com.microsoft"
 
 
 def to_fp16(graph: bytes) -> bytes:
@@ -29,7 +28,11 @@ def to_int8(graph: bytes, probes: Pixels) -> bytes:
     if not products:
         return _quantise_convolutions(model, probes)
     readers = {name: node for node in model.graph.node for name in node.input}
-    replacements: dict[str, list[onnx.NodeProto]] = {}
+    # The quicker GELU is off by far less than one int8 step.
+    gelus = (node for node in model.graph.node if node.op_type == "Gelu")
+    replacements = {
+        node.name: [helper.make_node("FastGelu", node.input, node.output, domain=CONTRIB)] for node in gelus
+    }
     for product in products:
         bias, last = "", product
         after = readers[product.output[0]]
@@ -41,12 +44,7 @@ def to_int8(graph: bytes, probes: Pixels) -> bytes:
         weight.CopyFrom(numpy_helper.from_array(integers, weight.name))
         model.graph.initializer.append(numpy_helper.from_array(scales, f"{weight.name}/scales"))
         replacements[product.name] = _int8_product(product, bias, last.output[0])
-    nodes = [new for node in model.graph.node for new in replacements.get(node.name, [node])]
-    inputs, outputs, weights = model.graph.input, model.graph.output, model.graph.initializer
-    opsets = [*model.opset_import, helper.make_opsetid(_CONTRIB, 1)]
-    rebuilt = helper.make_graph(nodes, "trunk", inputs, outputs, weights)
-    quantised: bytes = helper.make_model(rebuilt, opset_imports=opsets, ir_version=model.ir_version).SerializeToString()
-    return quantised
+    return rebuilt(model, [new for node in model.graph.node for new in replacements.get(node.name, [node])])
 
 
 def _quantise_weight(weight: Any) -> tuple[Any, Any]:
@@ -65,7 +63,7 @@ def _int8_product(product: onnx.NodeProto, bias: str, output: str) -> list[onnx.
 
     def multiply(rows: str, shift: str, result: str) -> onnx.NodeProto:
         return helper.make_node(
-            "DynamicQuantizeMatMul", [rows, weight, f"{weight}/scales", "", shift], [result], domain=_CONTRIB
+            "DynamicQuantizeMatMul", [rows, weight, f"{weight}/scales", "", shift], [result], domain=CONTRIB
         )
 
     if "fc2" not in name:

@@ -57,9 +57,6 @@ def open_trunk(graph: bytes, device: Device, threads: int) -> Session:
     options.add_session_config_entry("session.force_spinning_stop", "1")
     if device == "cpu":
         options.add_free_dimension_override_by_name("batch", 1)
-        if b"DynamicQuantizeMatMul" in graph:
-            # The quicker GELU is off by far less than one int8 step.
-            options.add_session_config_entry("optimization.enable_gelu_approximation", "1")
     return _open(graph, options, device)
 
 

@@ -22,22 +22,11 @@ class VitTrunk(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         network = self.network
-        tokens = network.norm_pre(network._pos_embed(self._embed_patches(pixels)))
+        tokens = network.norm_pre(network._pos_embed(network.patch_embed(pixels)))
         for block in network.blocks:
             tokens = tokens + block.ls1(_attend(block.attn, block.norm1(tokens)))
             tokens = tokens + block.ls2(block.mlp(block.norm2(tokens)))
         return torch.cat([tokens[:, :1], F.layer_norm(tokens, (int(tokens.shape[2]),), eps=self.last_eps)], 1)
-
-    def _embed_patches(self, pixels: Tensor) -> Tensor:
-        """The patch convolution as a matrix product, so that it runs in int8 like the rest."""
-        embed = self.network.patch_embed
-        side, grid = embed.patch_size[0], embed.grid_size[0]
-        rows = pixels.permute(0, 2, 3, 1).reshape(-1, grid, side, grid, side * 3)
-        patches = rows.transpose(2, 3).reshape(-1, grid * grid, side * side * 3)
-        tokens: Tensor = embed.norm(
-            F.linear(patches, embed.proj.weight.permute(0, 2, 3, 1).flatten(1), embed.proj.bias)
-        )
-        return tokens
 
 
 def _attend(attention: Any, tokens: Tensor) -> Tensor:
