@@ -25,7 +25,7 @@ if __name__ == "__main__":
         # Products that ImageNet has a name for are neither enrolled nor counted.
         names = {label.lower() for label in base.header.labels}
         tests = TestSet(base, enroller.encoder, labelled + [shot for shot in images if shot.label.lower() not in names])
-        for ways, episodes in ((1, 36), (5, 14)):
+        for ways, episodes in ((1, 24), (5, 14)):
             drawn = draw_episodes(pool, base, ways, 5, episodes, seed=0)
             results = summarise([tests.measure(enroller.enrol(shots, None, Recipe()).novel, shots) for shots in drawn])
             print(
