@@ -1,8 +1,6 @@
 """Keeps this replica's snapshots in step with the database. While that is down, the last ones serve."""
 
-import ctypes
 import logging
-import platform
 import threading
 import time
 from collections import defaultdict
@@ -71,9 +69,6 @@ class Live:
             version = current.version if current and same else self.load_version(row, recipe_of(project))
             served = self.join(project, version, names, shots)
             self._publish(project_id, served)
-            if not same:
-                del current
-                _release_freed_memory()
             return served
 
     def load_version(self, row: VersionRow, recipe: Recipe) -> LoadedVersion:
@@ -180,9 +175,3 @@ class Live:
         except Exception:
             logger.exception("Cannot load the latest state of a project, so its loaded version serves on")
             time.sleep(1)
-
-
-def _release_freed_memory() -> None:
-    """glibc keeps what each thread has freed, so memory would climb with every version that another thread loads."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)

@@ -1,11 +1,14 @@
 """Runs the API, and a worker beside it. This process never imports torch."""
 
+import ctypes
 import gc
 import logging
 import os
+import platform
 import signal
 import socket
 import sys
+from functools import partial
 
 import uvicorn
 
@@ -46,6 +49,9 @@ def serve(settings: Settings) -> None:
                 timeout_keep_alive=75,  # Longer than a proxy's, so that it never reuses a connection as it closes.
                 timeout_graceful_shutdown=_DRAIN_SECONDS,
             )
+            if platform.libc_ver()[0] == "glibc":
+                # It keeps what each thread has freed, so memory would climb with every version and large photo.
+                repeat(partial(ctypes.CDLL(None).malloc_trim, 0), 5)
             gc.freeze()  # What start-up made lasts, and scanning it again would stall requests.
             listener.listen(config.backlog)
             _announce(services, url_of(settings.host, listener.getsockname()[1]))

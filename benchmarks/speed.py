@@ -1,6 +1,6 @@
 """geoshot and LitServe side by side, over HTTP, with default settings and 20 classes enrolled.
 
-usage: python benchmarks/speed.py FOLDER [--device cpu|cuda] [--parts peer widths scale soak]
+usage: python benchmarks/speed.py FOLDER [--device cpu|cuda] [--parts peer enrol widths scale soak]
 
 FOLDER holds at least 30 class folders of small JPEGs. Run it on a quiet machine.
 """
@@ -132,19 +132,25 @@ def at_scale(server, classes, small):
                 archive.writestr(f"item{number}/{shot}.jpg", photos[shot])
     finish(server, server.http.post("/import", content=file.getvalue()).raise_for_status().json()["job"])
     after = np.median(hammer(server.url, small, 1, 5)[0])
+    # A project with one class, at once afterwards, shows how much of any change is the machine's.
+    server.http.post("/projects", json={"name": "control"}).raise_for_status()
+    control = f"{server.url}/projects/control"
+    server.http.post(f"{control}/classes/one/shots?wait=true", content=small[0]).raise_for_status()
+    turns = [[np.median(hammer(url, small, 1, 1)[0]) for url in (control, server.url)] for _ in range(6)]
+    print("In turns: {:.1f} ms with 1 class, {:.1f} ms with 1,000".format(*np.median(turns, 0)))
     print(f"Median prediction: {before:.1f} ms before, {after:.1f} ms with 1,000 classes")
     enrolling(server, classes[26:30], "with 1,000 classes")
 
 
-def soak(server, small, classes, predictions=20_000, versions=200, rounds=10):
-    """Resident memory of the API process, round by round."""
+def soak(server, small, classes, rounds):
+    """Resident memory of the API process, after each round of 1,000 predictions and 10 versions."""
     for number in range(rounds):
-        hammer(server.url, small, 8, 3600, predictions // rounds)
-        for step in range(versions // rounds // 2):
+        hammer(server.url, small, 8, 3600, 1000)
+        for step in range(5):
             shot = enrol(server, "soak", [classes[0][step]])["shots"][0]["id"]
             server.http.delete(f"/shots/{shot}?wait=true").raise_for_status()
         version = server.http.get("/versions?limit=1").json()["items"][0]["number"]
-        done, megabytes = (number + 1) * predictions // rounds, server.process.memory_info().rss / 1e6
+        done, megabytes = (number + 1) * 1000, server.process.memory_info().rss / 1e6
         print(f"  {done} predictions, version {version}: {megabytes:.0f} MB", flush=True)
 
 
@@ -156,6 +162,7 @@ def main():
         "--parts", nargs="*", default=["peer", "enrol", "widths"], choices=["peer", "enrol", "widths", "scale", "soak"]
     )
     parser.add_argument("--seconds", type=float, default=6, help="of load for each figure")
+    parser.add_argument("--rounds", type=int, default=20, help="of the soak")
     options = parser.parse_args()
     classes = classes_in(options.folder)
     small = [photo for own in classes for photo in own[-3:]]
@@ -181,10 +188,10 @@ def main():
                 while_training(server, small, classes[30:36])
             if "widths" in options.parts:
                 widths(server, small, large, options.folder)
+            if "soak" in options.parts:
+                soak(server, small, classes, options.rounds)
             if "scale" in options.parts:
                 at_scale(server, classes, small)
-            if "soak" in options.parts:
-                soak(server, small, classes)
             print(f"Resident memory of the API: {server.process.memory_info().rss / 1e6:.0f} MB")
         if "peer" in options.parts:
             against_peers(ours, small, large, options, Path(scratch))
