@@ -24,7 +24,7 @@ def starter_base(store: Store, name: str) -> str:
         if base_id := session.scalar(select(BaseRow.id).where(BaseRow.starter == name)):
             return base_id
     logger.info("Preparing the %s base. The first time, this downloads 88 MB.", name)
-    with tempfile.TemporaryDirectory(dir=store.settings.data_dir / "tmp") as folder:
+    with tempfile.TemporaryDirectory(dir=store.settings.tmp_dir) as folder:
         run_builder(store.settings, "starter", Path(folder, name), name)
         return _keep(store, Path(folder, name), BaseRow(name=name, starter=name))
 

@@ -43,7 +43,7 @@ def tidy(store: Store) -> None:
         }
     for folder, keys in referred.items():
         store.files.delete([key for key, written in store.files.listing(folder) if key not in keys and written < old])
-    for leftover in (store.settings.data_dir / "tmp").iterdir():
+    for leftover in store.settings.tmp_dir.iterdir():
         with suppress(OSError):
             if leftover.stat().st_mtime < time.time() - GRACE.total_seconds():
                 shutil.rmtree(leftover)

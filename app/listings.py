@@ -22,7 +22,8 @@ def list_classes(served: Served, kind: str | None, search: str, limit: int, offs
     """Novel classes by name, then the base's. A base label that has shots is listed once, as novel."""
     novel = sorted((key, class_id) for key, class_id in served.class_ids.items()) if kind != "base" else []
     base = [pair for pair in served.base.columns.items() if kind == "base" or pair[0] not in served.class_ids]
-    found: list[Any] = [which for key, which in (*novel, *(base if kind != "novel" else [])) if name_key(search) in key]
+    wanted = name_key(search)
+    found: list[Any] = [which for key, which in (*novel, *(base if kind != "novel" else [])) if wanted in key]
     return [_describe(served, which) for which in found[offset : offset + limit]], len(found)
 
 

@@ -96,7 +96,7 @@ class Live:
     def join(self, project: ProjectRow, version: LoadedVersion, names: dict[str, str], shots: list[Shot]) -> Served:
         """Mask the classes that are gone, and give those that the version lacks their initial weights."""
         groups, stored = group_shots(shots), version.novel
-        owners = dict(zip(stored.shots.ids.tolist(), stored.shots.groups.tolist(), strict=True))
+        owners = stored.shots.groups_by_id()
         # A class that has none of the shots it was trained on any more is in truth a new one.
         kept = [group for group, members in groups.items() if any(owners.get(shot.id) == group for shot in members)]
         lacking = [groups[group][:INITIAL_SHOTS] for group in sorted(groups.keys() - set(kept))]

@@ -26,7 +26,7 @@ def build(live: Live, served: Served, number: int, fp32: bool) -> tuple[Temporar
     if not _one_at_a_time.acquire(timeout=30):
         raise unavailable("Other models are being exported.")
     try:
-        folder = TemporaryDirectory(dir=settings.data_dir / "tmp")
+        folder = TemporaryDirectory(dir=settings.tmp_dir)
         request = {
             "labels": served.labels,
             "names": served.names,

@@ -91,7 +91,7 @@ class Runner:
             graphs = graphs_of(network, settings.cache_dir, self.device, settings.forced_precision)
             cache = caches.activation_cache(settings, base.header.trunk_id, graphs.report)
             encoder = Encoder(Runtime(graphs, self.device, usable_cores()), self.store.read_shot, cache)
-            self._enrollers[base_id] = Enroller(base, network.top, encoder, settings.data_dir / "tmp")
+            self._enrollers[base_id] = Enroller(base, network.top, encoder, settings.tmp_dir)
             if len(self._enrollers) > _BASES_IN_MEMORY:
                 self._enrollers.popitem(last=False)
         self._enrollers.move_to_end(base_id)
@@ -164,7 +164,7 @@ class Runner:
 
 
 def _changes(served: Novel | None, shots: list[Shot], names: dict[str, str]) -> dict[str, Any]:
-    before = set(zip(served.shots.ids.tolist(), served.shots.groups.tolist(), strict=True)) if served else set()
+    before = set(served.shots.groups_by_id().items()) if served else set()
     after = {(shot.id, shot.group) for shot in shots}
     old_classes = set(served.classes.ids[~served.classes.negative].tolist()) if served else set()
     classes = {shot.label for shot in shots if shot.label}

@@ -56,6 +56,10 @@ class Settings(BaseSettings):
         return self.data_dir / "cache"
 
     @property
+    def tmp_dir(self) -> Path:
+        return self.data_dir / "tmp"
+
+    @property
     def forced_precision(self) -> Literal["fp32"] | None:
         return None if self.precision == "auto" else self.precision
 

@@ -21,8 +21,8 @@ class Store:
     def open(cls, settings: Settings) -> "Store":
         # Shots are the user's own photos, so other accounts on the machine stay out.
         settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for name in ("files", "cache", "tmp"):
-            (settings.data_dir / name).mkdir(mode=0o700, exist_ok=True)
+        for folder in (settings.data_dir / "files", settings.cache_dir, settings.tmp_dir):
+            folder.mkdir(mode=0o700, exist_ok=True)
         database = Database(settings.database)
         database.migrate()
         return cls(settings, database, Storage(settings))

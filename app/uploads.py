@@ -161,7 +161,7 @@ async def images_of(request: Request, settings: Settings) -> AsyncIterator[list[
     size, total = Limit.megabytes(settings, "max_image_mb"), Limit.megabytes(settings, "max_request_mb")
     most = settings.max_request_images
     count = Limit(most, f"is over the limit of {most:,} images (GEOSHOT_MAX_REQUEST_IMAGES)")
-    with tempfile.SpooledTemporaryFile(_IN_MEMORY, dir=str(settings.data_dir / "tmp")) as spool:
+    with tempfile.SpooledTemporaryFile(_IN_MEMORY, dir=str(settings.tmp_dir)) as spool:
         parts = await _read_form(request, spool, total, size, count)
         if parts is None:
             if await _read_body(request, spool, total, size):

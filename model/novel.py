@@ -73,6 +73,9 @@ class ShotRecords:
     tested: NDArray[np.bool_]
     taken_for: NDArray[np.str_]
 
+    def groups_by_id(self) -> dict[str, str]:
+        return dict(zip(self.ids.tolist(), self.groups.tolist(), strict=True))
+
 
 class Fit(BaseModel):
     model_config = ConfigDict(frozen=True)

@@ -19,7 +19,7 @@ from geoshot.training.calibration import calibrate_base
 from geoshot.training.datasets import Dataset, Progress, counted, no_progress
 from geoshot.training.encoder import Encoder
 from geoshot.training.initial import group_shots
-from geoshot.training.stage1 import BATCH, RATES, LossSettings, Rows, Stage1, default_steps
+from geoshot.training.stage1 import BATCH, RATES, LossSettings, Rows, Stage1, default_steps, shuffled_by_class
 
 # Anchors of each kind in a base file. Each is about 150 kB for a small ViT.
 MAX_ANCHORS = 320
@@ -131,9 +131,5 @@ def _hold_out(data: Dataset, draw: random.Random) -> tuple[dict[str, list[Shot]]
 
 def _spread(rows: Rows) -> Rows:
     """Up to MAX_ANCHORS rows, taken from each class in turn."""
-    rows = rows.where(
-        (rows.labels + torch.rand(len(rows.labels), dtype=torch.float64, device=rows.labels.device)).argsort()
-    )
-    sizes = torch.bincount(rows.labels)
-    place = torch.arange(len(rows.labels), device=sizes.device) - (sizes.cumsum(0) - sizes)[rows.labels]
-    return rows.where((place + torch.rand(len(place), device=place.device)).argsort()[:MAX_ANCHORS])
+    order, place = shuffled_by_class(rows.labels)
+    return rows.where(order[(place + torch.rand(len(place), device=place.device)).argsort()[:MAX_ANCHORS]])

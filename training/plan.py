@@ -52,7 +52,7 @@ class Plan:
 
 
 def make_plan(shots: list[Shot], previous: Novel | None, recipe: Recipe) -> Plan:
-    known = dict(zip(previous.shots.ids.tolist(), previous.shots.groups.tolist(), strict=True)) if previous else {}
+    known = previous.shots.groups_by_id() if previous else {}
     # A top that has learnt from a shot cannot unlearn it.
     if previous and (previous.fit.recipe != recipe or known.items() - {(shot.id, shot.group) for shot in shots}):
         previous, known = None, {}

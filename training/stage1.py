@@ -131,6 +131,13 @@ def default_steps(rows: int) -> int:
     return min(max(150, round(14 * math.sqrt(rows))), 4000)
 
 
+def shuffled_by_class(labels: Tensor, generator: torch.Generator | None = None) -> tuple[Tensor, Tensor]:
+    """An order of the rows, by class and at random within each, and each one's place in its class."""
+    order = (labels + torch.rand(len(labels), generator=generator, dtype=torch.float64, device=labels.device)).argsort()
+    sizes = torch.bincount(labels)
+    return order, torch.arange(len(labels), device=labels.device) - (sizes.cumsum(0) - sizes)[labels[order]]
+
+
 def _mix_class_tokens(activations: Tensor) -> Tensor:
     """Blend each class token with another image's. It sums up the scene, so the top learns to trust the patches."""
     if activations.ndim == 3:
@@ -145,9 +152,8 @@ def _few_shot_accuracy(features: Tensor, labels: Tensor, held: Tensor) -> float:
     generator, results = torch.Generator().manual_seed(0), []
     sizes = torch.bincount(labels, minlength=len(held))
     for shots in (1, 3) * 15:
-        order = (labels + torch.rand(len(labels), generator=generator, dtype=torch.float64)).argsort()
+        order, place = shuffled_by_class(labels, generator)
         ordered = labels[order]
-        place = torch.arange(len(order)) - (sizes.cumsum(0) - sizes)[ordered]
         is_shot = place < (sizes[ordered] - 1).clamp(1, shots)
         means = class_centres(features[order[is_shot]], ordered[is_shot], len(held))
         asked = ordered[~is_shot]

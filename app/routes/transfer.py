@@ -46,7 +46,7 @@ def export_shots(context: MayAdminister) -> Response:
 async def import_shots(context: MayEnrol, response: Response, wait: Wait = False) -> Any:
     """With `Accept: application/x-ndjson`, lines of `{"done", "total"}` come first, then the answer or a problem."""
     settings = context.services.store.settings
-    file = tempfile.TemporaryFile(dir=settings.data_dir / "tmp")  # noqa: SIM115 - it outlives a streamed answer's route
+    file = tempfile.TemporaryFile(dir=settings.tmp_dir)  # noqa: SIM115 - it outlives a streamed answer's route
     with context.services.predictor.admitted():
         await save_file(context.request, file, Limit.megabytes(settings, "max_import_mb"))
     if _LINES not in context.request.headers.get("accept", ""):
@@ -84,7 +84,7 @@ async def put_base(
     else:
         with (
             context.services.predictor.admitted(),
-            tempfile.TemporaryDirectory(dir=store.settings.data_dir / "tmp") as folder,
+            tempfile.TemporaryDirectory(dir=store.settings.tmp_dir) as folder,
         ):
             with (path := Path(folder, "base")).open("wb") as file:
                 name = await save_file(context.request, file, _BASE_SIZE)
