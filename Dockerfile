@@ -1,6 +1,6 @@
 # Two images: `--target cpu`, the default, and `--target cuda`.
 
-FROM python:3.11-slim-bookworm AS base
+FROM python:3.14-slim-trixie AS base
 ENV PATH=/opt/geoshot/bin:$PATH
 
 FROM base AS builder
@@ -14,11 +14,11 @@ RUN python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))
 
 FROM builder AS cpu-packages
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
-RUN sed -i 's/^onnxruntime-gpu/onnxruntime/' requirements.txt \
+RUN sed -i 's/^onnxruntime-gpu[^>]*/onnxruntime/' requirements.txt \
     && pip install --index-url "$TORCH_INDEX" "$(grep '^torch[<>=]' requirements.txt)" torchvision \
     && pip install -r requirements.txt
 
-# PyPI's torch brings the CUDA libraries as wheels, and ONNX Runtime loads those too.
+# The CUDA libraries come as wheels, which torch and ONNX Runtime share.
 FROM builder AS cuda-packages
 RUN pip install -r requirements.txt
 

@@ -1,5 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+UV := $(or $(shell command -v uv),.uv/bin/uv)
+OWN_UV := $(filter .uv/%,$(UV))
+# Named after the version, so that a .venv of another Python is replaced.
+VENV := .venv/python-$(shell cat .python-version)
 
 .PHONY: run test lint
 
@@ -14,14 +18,20 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-$(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "geoshot needs Python 3.11 or later: set PYTHON=")'
-	$(PYTHON) -m venv .venv
+# From outside the clone, where pyenv does not insist on the Python that is yet to be fetched.
+.uv/bin/uv:
+	cd / && $(PYTHON) -m venv "$(CURDIR)/.uv"
+	.uv/bin/python -m pip install uv
 
-.venv/installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -e .
+# uv finds or downloads the Python that .python-version names.
+$(VENV): | $(OWN_UV)
+	"$(UV)" venv --clear --seed .venv
 	@touch $@
 
-.venv/installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -e '.[dev]'
+.venv/installed: pyproject.toml $(VENV) | $(OWN_UV)
+	"$(UV)" pip install --python .venv -e .
+	@touch $@
+
+.venv/installed-dev: pyproject.toml $(VENV) | $(OWN_UV)
+	"$(UV)" pip install --python .venv -e '.[dev]'
 	@touch $@ .venv/installed

@@ -136,7 +136,7 @@ def _list_members(archive: zipfile.ZipFile, size: Limit) -> tuple[list[Member], 
         return members, [], notes + listing.notes
     try:
         manifest = Manifest.model_validate_json(_unpack(archive, files[manifests[0]], size).decode("utf-8-sig"))
-    except (ValidationError, InputError, UnicodeDecodeError):
+    except ValidationError, InputError, UnicodeDecodeError:
         raise InputError(f"{MANIFEST} is damaged. Remove it to name the classes after their folders.") from None
     if manifest.format > 1:
         raise InputError(f"{MANIFEST} has format {manifest.format}, which needs a newer geoshot.")

@@ -27,7 +27,7 @@ _LEFT_OUT = ("deployment", "posts", "trash", "workers")
 _PASSES = 50
 _TRANSFERS = 8
 
-Rows = dict[str, list[dict[str, Any]]]
+type Rows = dict[str, list[dict[str, Any]]]
 
 
 @dataclass(frozen=True)

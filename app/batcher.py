@@ -4,14 +4,9 @@ import queue
 import threading
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
-from typing import Generic, TypeVar
-
-Key = TypeVar("Key", bound=Hashable)
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
-class Batcher(Generic[Key, Item, Result]):
+class Batcher[Key: Hashable, Item, Result]:
     """It never waits for a batch to fill, so a lone request loses nothing. Only items of one key share a run."""
 
     def __init__(self, run: Callable[[Key, list[Item]], list[Result]], size: int) -> None:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.resources import files
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from filelock import FileLock
 from sqlalchemy import Connection, Select, create_engine, event, exc, func, select, text, update
@@ -20,7 +20,6 @@ from geoshot.model.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-Result = TypeVar("Result")
 
 # What the database raises when it is down, full or busy, as opposed to when it is asked something wrong.
 OUTAGES = (exc.OperationalError, exc.TimeoutError, InDoubt)
@@ -100,7 +99,7 @@ class Database:
                 raise InputError(f"The database belongs to a newer geoshot, or to another program: {error}.") from None
 
 
-def patiently(task: Callable[[], Result], seconds: float = math.inf) -> Result:
+def patiently[Result](task: Callable[[], Result], seconds: float = math.inf) -> Result:
     """Repeat a task until the database is back. It must do no harm if it has in fact been done."""
     deadline = time.monotonic() + seconds
     while True:

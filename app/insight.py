@@ -55,7 +55,7 @@ def feature_map(served: Served) -> dict[str, list[dict[str, Any]]]:
     for name, features in (("before", records.before), ("after", records.after)):
         places = _tsne(np.concatenate([weights[columns], features[rows]]), places)
         low, high = places.min(0, initial=0), places.max(0, initial=0)
-        spread = 0.5 + (places - (low + high) / 2) / max((high - low).max(), 1e-9)
+        spread = 0.5 + (places - (low + high) / 2) / max(float((high - low).max()), 1e-9)
         maps[name] = [
             point | {"x": round(x, 4), "y": round(y, 4)} for point, (x, y) in zip(points, spread.tolist(), strict=True)
         ]

@@ -5,7 +5,6 @@ import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
 
 import numpy as np
 
@@ -21,9 +20,8 @@ from geoshot.model.runtime import CUDA_BATCHES
 from geoshot.model.sessions import Device
 from geoshot.model.vectors import Floats
 
-Result = TypeVar("Result")
 # An image's unit features by the base top, and by the novel top if there is one.
-Features = list[Floats]
+type Features = list[Floats]
 
 
 class Predictor:
@@ -59,7 +57,7 @@ class Predictor:
 
         return await self.each(uploads, one, abandoned)
 
-    async def each(
+    async def each[Result](
         self,
         uploads: Sequence[Upload],
         work: Callable[[Upload], Awaitable[Result]],
@@ -91,7 +89,7 @@ class Predictor:
                 raise end
         return [results[index] for index in range(len(uploads))]
 
-    def in_pool(self, work: Callable[[], Result]) -> Awaitable[Result]:
+    def in_pool[Result](self, work: Callable[[], Result]) -> Awaitable[Result]:
         asked = time.perf_counter()
 
         def after_waiting() -> Result:

@@ -1,14 +1,13 @@
 """What the HTTP API takes and gives."""
 
 from datetime import datetime
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from geoshot.app.tables import JobStatus, Scope
 from geoshot.model.novel import Method
 
-Item = TypeVar("Item")
 ProjectName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,62}$", examples=["shop"])]
 
 
@@ -33,7 +32,7 @@ class V2Error(Answer):
     error: str
 
 
-class Page(Answer, Generic[Item]):
+class Page[Item](Answer):
     items: list[Item]
     total: int
 
@@ -58,7 +57,7 @@ class Unreadable(Answer):
     error: str
 
 
-class Results(Answer, Generic[Item]):
+class Results[Item](Answer):
     version: int
     results: list[Item | Unreadable]
 

@@ -24,7 +24,7 @@ class Services:
     leaving: threading.Event = field(default_factory=threading.Event)
 
     @classmethod
-    def start(cls, store: Store) -> "Services":
+    def start(cls, store: Store) -> Services:
         keys = Keyring(store)
         prepare_default_project(store)
         live = Live(store, keys)

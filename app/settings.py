@@ -5,7 +5,7 @@ import json
 import logging
 import os
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -15,7 +15,6 @@ from geoshot.model.errors import InputError
 logger = logging.getLogger(__name__)
 
 PREFIX = "GEOSHOT_"
-Model = TypeVar("Model", bound=BaseModel)
 
 
 def _default_data_dir() -> Path:
@@ -99,7 +98,7 @@ def read_json_object(path: Path) -> dict[str, Any]:
     return content
 
 
-def validated(model: type[Model], values: dict[str, Any], source: str) -> Model:
+def validated[Model: BaseModel](model: type[Model], values: dict[str, Any], source: str) -> Model:
     if unknown := sorted(values.keys() - model.model_fields.keys()):
         raise InputError(f"{source}: unknown key {unknown[0]!r}.{_suggestion(unknown[0], list(model.model_fields))}")
     try:

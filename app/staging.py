@@ -12,7 +12,6 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TypeVar
 
 from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
@@ -27,7 +26,6 @@ from geoshot.app.tables import PostRow, ShotRow, new_id, now
 
 logger = logging.getLogger(__name__)
 
-Result = TypeVar("Result")
 
 _ID_LENGTH = 26
 _AT_ONCE = 1000
@@ -56,7 +54,7 @@ class Staging:
         self._begun: list[str] = []
         self._written: list[str] = []
 
-    def __enter__(self) -> "Staging":
+    def __enter__(self) -> Staging:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -70,7 +68,7 @@ class Staging:
         self._written.append(shot_id)
         return Staged(shot_id, class_name, filename, hashlib.sha256(data).hexdigest())
 
-    def commit(self, project_id: str, insert: Callable[[Session], Result]) -> Result:
+    def commit[Result](self, project_id: str, insert: Callable[[Session], Result]) -> Result:
         """All or nothing. Files that `insert` gives no row are removed."""
         with self._lock:
             self._keep_open()

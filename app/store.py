@@ -25,7 +25,7 @@ class Store:
     files: Storage
 
     @classmethod
-    def open(cls, settings: Settings, longest_stall: float = 60) -> "Store":
+    def open(cls, settings: Settings, longest_stall: float = 60) -> Store:
         # Shots are the user's own photos, so other accounts on the machine stay out.
         settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         for folder in (settings.cache_dir, settings.tmp_dir):

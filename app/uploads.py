@@ -12,7 +12,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import PureWindowsPath
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 import msgspec
 from python_multipart import MultipartParser
@@ -24,8 +24,6 @@ from geoshot.app.errors import ApiError
 from geoshot.app.settings import Settings
 from geoshot.app.terminal import as_text
 from geoshot.model.errors import InputError, LimitError
-
-Body = TypeVar("Body")
 
 _IN_MEMORY = 4_000_000
 _STALLED_AFTER = 60
@@ -51,7 +49,7 @@ class Limit:
     message: str
 
     @classmethod
-    def megabytes(cls, settings: Settings, name: str) -> "Limit":
+    def megabytes(cls, settings: Settings, name: str) -> Limit:
         value = getattr(settings, name)
         return cls(value * 1e6, f"is over the limit of {value:,g} MB (GEOSHOT_{name.upper()})")
 
@@ -69,7 +67,7 @@ class ImageLimits:
     count: Limit
 
     @classmethod
-    def of(cls, settings: Settings) -> "ImageLimits":
+    def of(cls, settings: Settings) -> ImageLimits:
         most = settings.max_request_images
         count = Limit(most, f"is over the limit of {most:,} images (GEOSHOT_MAX_REQUEST_IMAGES)")
         return cls(Limit.megabytes(settings, "max_image_mb"), Limit.megabytes(settings, "max_request_mb"), count)
@@ -270,7 +268,7 @@ def _json_images(spool: IO[bytes], limits: ImageLimits) -> list[Upload]:
     return base64_uploads("images", texts, limits.size)
 
 
-def parse_json(spool: IO[bytes], kind: type[Body], expected: str, count: Limit) -> Body:
+def parse_json[Body](spool: IO[bytes], kind: type[Body], expected: str, count: Limit) -> Body:
     """A large body is mapped, not read."""
     small = spool.tell() <= _IN_MEMORY
     spool.seek(0)

@@ -14,7 +14,7 @@ from geoshot.model.errors import InputError
 from geoshot.model.files import write_atomically
 from geoshot.model.scoring import Calibration
 
-Arrays = dict[str, NDArray[Any]]
+type Arrays = dict[str, NDArray[Any]]
 
 FORMAT_VERSION = 1
 STARTERS = ("imagenet", "none")

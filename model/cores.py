@@ -10,6 +10,7 @@ _QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
 
 def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     """ONNX Runtime and torch size their pools from the host, and a container's quota then throttles them."""
+    # Not os.process_cpu_count, which Python 3.12 lacks.
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     for names in _QUOTA_FILES:
         if (cgroup / names[0]).exists():

@@ -14,7 +14,7 @@ from PIL import ExifTags, Image, ImageCms, ImageFile, UnidentifiedImageError
 
 from geoshot.model.errors import InputError, LimitError
 
-Pixels = NDArray[np.uint8]
+type Pixels = NDArray[np.uint8]
 
 # A fixed list, because Pillow hands some other formats to external programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF")

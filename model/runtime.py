@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from geoshot.model.base import Arrays
 from geoshot.model.graphs import Graphs
 from geoshot.model.images import Pixels
-from geoshot.model.sessions import Device, Session, Value, open_top, open_trunk
+from geoshot.model.sessions import Device, Session, Value, as_value, open_top, open_trunk
 from geoshot.model.vectors import Floats, unit
 
 # CUDA prepares kernels for each new shape, so batches are padded to one of these.
@@ -73,7 +73,7 @@ class Runtime:
             padding = next(size for size in CUDA_BATCHES if size >= len(pixels)) - len(pixels)
             pixels = np.pad(pixels, ((0, padding), (0, 0), (0, 0), (0, 0)))
         session = self._wide_trunk if alone else self._trunk
-        return self._run(session, "pixels", Value.ortvalue_from_numpy(np.ascontiguousarray(pixels)), self.device)
+        return self._run(session, "pixels", as_value(np.ascontiguousarray(pixels)), self.device)
 
     @staticmethod
     def _run(session: Session, name: str, value: Value, result_on: Device) -> Value:

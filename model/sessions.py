@@ -5,7 +5,7 @@ import logging
 import os
 import sys
 from functools import cache
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from numpy.typing import NDArray
 
@@ -19,12 +19,16 @@ from onnxruntime.datasets import get_example
 
 logger = logging.getLogger(__name__)
 
-Device = Literal["cpu", "cuda"]
-Session: TypeAlias = ort.InferenceSession
-Value: TypeAlias = ort.OrtValue
+type Device = Literal["cpu", "cuda"]
+type Session = ort.InferenceSession
+type Value = ort.OrtValue
 
 RUNTIME_VERSION: str = ort.__version__
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+
+
+def as_value(array: NDArray[Any]) -> Value:
+    return ort.OrtValue.ortvalue_from_numpy(array)
 
 
 def choose_device(wanted: Literal["auto", "cpu", "cuda"]) -> Device:
@@ -63,7 +67,7 @@ def open_trunk(graph: bytes, device: Device, threads: int) -> Session:
 def open_top(graph: bytes, device: Device, weights: dict[str, NDArray[Any]]) -> Session:
     options = _options(1)
     options.enable_cpu_mem_arena = False  # An arena for each version would keep its largest batch for good.
-    values = [Value.ortvalue_from_numpy(array) for array in weights.values()]
+    values = [as_value(array) for array in weights.values()]
     options.add_external_initializers(list(weights), values)
     session = _open(graph, options, device)
     session.supplied_weights = values  # The session may point into these.
@@ -80,7 +84,7 @@ def _options(threads: int) -> ort.SessionOptions:
 def _open(graph: bytes, options: ort.SessionOptions, device: Device) -> Session:
     # The default search times every convolution algorithm again for each new batch size. TF32 would blur fp32.
     cuda = (_CUDA, {"cudnn_conv_algo_search": "HEURISTIC", "use_tf32": 0})
-    session = Session(graph, options, providers=[cuda, _CPU] if device == "cuda" else [_CPU])
+    session = ort.InferenceSession(graph, options, providers=[cuda, _CPU] if device == "cuda" else [_CPU])
     if device == "cuda" and _CUDA not in session.get_providers():
         raise RuntimeError("ONNX Runtime could not put the network on the GPU.")
     session.disable_fallback()

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float32]
-Halves = NDArray[np.float16]
+type Floats = NDArray[np.float32]
+type Halves = NDArray[np.float16]
 
 
 def unit(vectors: Any) -> Any:

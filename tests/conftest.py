@@ -6,11 +6,6 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-from geoshot.app.bases import keep_base
-from geoshot.app.projects import DEFAULT, create_project
-from geoshot.app.settings import Settings
-from geoshot.app.store import Store
-from geoshot.app.tables import BaseRow
 from helpers import SUBJECTS, Server, geoshot, program, write_classes
 from stack import S3, Postgres, write_tiny_base
 
@@ -110,7 +105,14 @@ def tiny_base(tmp_path_factory):
 @pytest.fixture
 def store(backend, tiny_base, tmp_path):
     """With a default project on the tiny base, and no server or worker."""
+    # Imported here, so that the CUDA tests need none of the server's code or libraries.
     import torch
+
+    from geoshot.app.bases import keep_base
+    from geoshot.app.projects import DEFAULT, create_project
+    from geoshot.app.settings import Settings
+    from geoshot.app.store import Store
+    from geoshot.app.tables import BaseRow
 
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # At this size, threads only wait for each other.

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
 
 from geoshot.model.cores import usable_cores
 from geoshot.model.errors import InputError
@@ -14,15 +13,16 @@ from geoshot.model.novel import Shot
 from geoshot.training.folders import Entry, Listing, Repeats, read_folder, walk
 
 # Called with the name of a phase, the work done and the work there is.
-Progress = Callable[[str, float, float], None]
-Row = TypeVar("Row")
+type Progress = Callable[[str, float, float], None]
 
 
 def no_progress(phase: str, done: float, total: float) -> None:
     pass
 
 
-def counted(rows: Iterable[Row], total: int, progress: Progress, phase: str = "Running the trunk") -> Iterator[Row]:
+def counted[Row](
+    rows: Iterable[Row], total: int, progress: Progress, phase: str = "Running the trunk"
+) -> Iterator[Row]:
     for done, row in enumerate(rows, 1):
         progress(phase, done, total)
         yield row

@@ -146,7 +146,7 @@ class _Run:
             )
         tensor, changed = self.enroller.tensor, np.isin(self.ids, self.plan.changed)
         # The changed classes get at least a third of each batch.
-        boost = max(1.0, float((~changed).sum() / max(1, changed.sum())) / 2)
+        boost = max(1.0, int((~changed).sum()) / max(1, int(changed.sum())) / 2)
         twins = self.reference.twin_columns([*self.resting.ids, *self.ids])
         return Stage2(
             base_weights=tensor(self.reference.weights),

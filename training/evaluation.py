@@ -21,7 +21,7 @@ from geoshot.training.encoder import Encoder
 from geoshot.training.initial import group_shots, initial_class, with_classes
 from geoshot.training.paper_protocol import NOVEL_PRIOR, PAPER_NAMES, paper_accuracies
 
-Metrics = dict[str, float]
+type Metrics = dict[str, float]
 
 METRIC_NAMES = {
     "base": "Base accuracy",

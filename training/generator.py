@@ -11,7 +11,7 @@ SPACE = (11, 51) * len(METRIC_TERMS)
 _HIDDEN, _BUMPS = 100, 6
 _RATE, _EPOCHS, _CLIP, _ENTROPY = 4e-3, 10, 0.2, 0.02
 
-Choices = tuple[int, ...]
+type Choices = tuple[int, ...]
 
 
 def loss_of(choices: Choices, alone: bool) -> LossSettings | None:

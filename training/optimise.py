@@ -12,7 +12,7 @@ from geoshot.training.checkpoints import Checkpoint
 from geoshot.training.team import ALONE, Team
 
 # Called with the share done and the mean of each loss since the last call. It may raise to stop the run.
-OnProgress = Callable[[float, dict[str, float]], None]
+type OnProgress = Callable[[float, dict[str, float]], None]
 
 _REPORTS, _MOST_STEPS_UNREPORTED = 20, 100
 _WEIGHT_DECAY = 0.05

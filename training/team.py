@@ -4,15 +4,13 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from geoshot.model.cores import usable_cores
-
-Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -39,13 +37,13 @@ class Team:
             for tensor, part in zip(tensors, total.split([tensor.numel() for tensor in tensors]), strict=True):
                 tensor.copy_(part.view(tensor.shape))
 
-    def from_leader(self, value: Value) -> Value:
+    def from_leader[Value](self, value: Value) -> Value:
         values = [value]
         if self.size > 1:
             dist.broadcast_object_list(values)
         return values[0]
 
-    def to_leader(self, value: Value) -> list[Value]:
+    def to_leader[Value](self, value: Value) -> list[Value]:
         """Every member's value, in order, for the leader; nothing for the others."""
         values: list[Any] = [value] * self.size * self.leads
         if self.size > 1:

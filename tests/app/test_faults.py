@@ -17,7 +17,7 @@ def test_nothing_is_lost_under_faults(s3, tiny_base, tmp_path):
     try:
         with small_disk(tmp_path / "trial", 1):
             pass
-    except (OSError, subprocess.CalledProcessError):
+    except OSError, subprocess.CalledProcessError:
         lacking(f"user {os.getuid()} cannot mount a disk to fill")
     tally = faults.run(FAULTS.split(), 0, tmp_path, base=tiny_base, s3=s3)
     report = faults.report(tally)

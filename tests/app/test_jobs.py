@@ -3,9 +3,9 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from onnxruntime import InferenceSession
 
 from geoshot.model.images import decode
-from geoshot.model.sessions import Session
 from helpers import Server, eventually, photo, photos
 
 CAT = photo("cat", 9)
@@ -124,7 +124,7 @@ def test_an_exported_model_agrees_with_predict_under_plain_onnx_runtime(server, 
         exported = api.get(f"/versions/{number}/model.onnx", params={"precision": "fp32"} if base == "trained" else {})
         images = [photo(name, 30) for name in ("gravel", "coffee", "text", "grass")]
         expected = api.predict(images)
-    session = Session(exported.content, providers=["CPUExecutionProvider"])
+    session = InferenceSession(exported.content, providers=["CPUExecutionProvider"])
     about = {name: json.loads(value) for name, value in session.get_modelmeta().custom_metadata_map.items()}
     assert len(exported.content) < 110e6  # The anchors would add 14 MB.
     for image, served in zip(images, expected, strict=True):
