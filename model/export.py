@@ -1,15 +1,14 @@
 """Builds the ONNX graphs of a network, and checks the fast one against fp32."""
 
 import copy
-import io
 import logging
-import warnings
 from pathlib import Path
 
 import numpy as np
-import onnx
+import onnx_ir as ir
 import torch
-from onnx import numpy_helper
+from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+from onnxscript.optimizer import optimize_ir
 from torch import Tensor, nn
 
 from geoshot.model.backbones import Network
@@ -19,7 +18,6 @@ from geoshot.model.images import Pixels
 from geoshot.model.precision import to_fp16, to_int8
 from geoshot.model.probes import probe_pixels
 from geoshot.model.sessions import Device, open_trunk
-from geoshot.model.vit import VitTop
 
 logger = logging.getLogger(__name__)
 
@@ -37,16 +35,23 @@ def export_top(network: Network, activations: Tensor) -> tuple[bytes, list[str]]
     """A graph with no weights of its own, and their names: each session is given the base's or a version's."""
     top = copy.deepcopy(network.top)
     top.forward = top.explain  # type: ignore[assignment]
-    # The exporter merges equal tensors, which would tie weights that later differ.
-    for value in top.state_dict().values():
-        if value.is_floating_point():
-            value.uniform_(0.5, 1)
-    model = onnx.load_from_string(trace(top, activations, "activations", ["features", "map"], fold=False))
-    for tensor in model.graph.initializer:
-        length = numpy_helper.to_array(tensor).nbytes
-        onnx.external_data_helper.set_external_data(tensor, "supplied", offset=0, length=length)
-        tensor.ClearField("raw_data")
-    return model.SerializeToString(), [tensor.name for tensor in model.graph.initializer]
+    model = _translate(top, activations, "activations", ["features", "map"])
+    graph = model.graph
+    weights = [graph.initializers.pop(name) for name in top.state_dict() if name in graph.initializers]
+    # They pass for inputs while the optimiser runs, or it would fold them into other constants and merge equal ones.
+    tensors = {weight: weight.const_value for weight in weights}
+    for weight in weights:
+        weight.const_value = None
+    graph.inputs.extend(weights)
+    _optimise(model)
+    del graph.inputs[1:]
+    names = []
+    for weight, tensor in tensors.items():
+        if weight.uses() and weight.name and tensor is not None:
+            weight.const_value = _placeholder(weight.name, tensor)
+            graph.register_initializer(weight)
+            names.append(weight.name)
+    return _serialised(model), names
 
 
 def graphs_of(network: Network, cache: Path, device: Device, precision: Precision | None = None) -> Graphs:
@@ -65,8 +70,7 @@ def build_graphs(network: Network, folder: Path, device: Device, precision: Prec
     # A network from scratch may never have seen anything like the probes, so they could not vouch for it.
     precision = precision or ("fp32" if network.from_scratch else "fp16" if device == "cuda" else "int8")
     if precision != "fp32":
-        body = network.top.body
-        fast = fuse_attention(trunk, body.heads, precision) if isinstance(body, VitTop) else trunk
+        fast = fuse_attention(trunk, precision)
         fast = to_fp16(fast) if precision == "fp16" else to_int8(fast, probes)
         session = open_trunk(fast, device, torch.get_num_threads())
         results = np.concatenate([session.run(None, {"pixels": check[None]})[0] for check in checks])
@@ -81,19 +85,38 @@ def build_graphs(network: Network, folder: Path, device: Device, precision: Prec
     return write_graphs(folder, trunk, top, report)
 
 
-def trace(module: nn.Module, example: Tensor, source: str, results: list[str], fold: bool = True) -> bytes:
-    file = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):
-        # The TorchScript exporter takes a second, where the newer one takes many times that.
-        torch.onnx.export(
-            module,
-            (example,),
-            file,  # type: ignore[arg-type]
-            dynamo=False,
-            opset_version=OPSET,
-            input_names=[source],
-            output_names=results,
-            dynamic_axes={name: {0: "batch"} for name in (source, *results)},
-            do_constant_folding=fold,
-        )
-    return file.getvalue()
+def trace(module: nn.Module, example: Tensor, source: str, results: list[str]) -> bytes:
+    """A graph for batches of any size. `example` needs two rows or more, or torch takes its size as fixed."""
+    model = _translate(module, example, source, results)
+    _optimise(model)
+    return _serialised(model)
+
+
+def _translate(module: nn.Module, example: Tensor, source: str, results: list[str]) -> ir.Model:
+    program = torch.onnx.export(
+        module,
+        (example,),
+        opset_version=OPSET,
+        input_names=[source],
+        output_names=results,
+        dynamic_shapes=({0: "batch"},),
+        optimize=False,
+        verbose=False,
+    )
+    assert program is not None
+    return program.model
+
+
+def _optimise(model: ir.Model) -> None:
+    optimize_ir(model)
+    # Each node carries a stack trace, whose paths would go out with every downloaded model.
+    ClearMetadataAndDocStringPass()(model)
+
+
+def _placeholder(name: str, like: ir.TensorProtocol) -> ir.ExternalTensor:
+    return ir.ExternalTensor("supplied", 0, like.nbytes, like.dtype, shape=ir.Shape(like.shape.numpy()), name=name)
+
+
+def _serialised(model: ir.Model) -> bytes:
+    graph: bytes = ir.to_proto(model).SerializeToString()
+    return graph

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from geoshot.model.fusion import CONTRIB, rebuilt
+from geoshot.model.fusion import CONTRIB
 from geoshot.model.images import Pixels
 
 
@@ -31,20 +31,34 @@ def to_int8(graph: bytes, probes: Pixels) -> bytes:
     # The quicker GELU is off by far less than one int8 step.
     gelus = (node for node in model.graph.node if node.op_type == "Gelu")
     replacements = {
-        node.name: [helper.make_node("FastGelu", node.input, node.output, domain=CONTRIB)] for node in gelus
+        node.output[0]: [helper.make_node("FastGelu", node.input, node.output, domain=CONTRIB)] for node in gelus
     }
     for product in products:
         bias, last = "", product
         after = readers[product.output[0]]
         if after.op_type == "Add" and (shifts := [name for name in after.input if name in constants]):
             bias, last = shifts[0], after
-            replacements[after.name] = []
+            replacements[after.output[0]] = []
         weight = constants[product.input[1]]
         integers, scales = _quantise_weight(numpy_helper.to_array(weight))
-        weight.CopyFrom(numpy_helper.from_array(integers, weight.name))
-        model.graph.initializer.append(numpy_helper.from_array(scales, f"{weight.name}/scales"))
-        replacements[product.name] = _int8_product(product, bias, last.output[0])
-    return rebuilt(model, [new for node in model.graph.node for new in replacements.get(node.name, [node])])
+        name = product.output[0]
+        # Named after the product, since the exporter lets equal weights share one tensor.
+        model.graph.initializer.append(numpy_helper.from_array(integers, f"{name}/weight"))
+        model.graph.initializer.append(numpy_helper.from_array(scales, f"{name}/scales"))
+        # Of a block's products, only the one after the MLP's activation narrows.
+        inputs, outputs = weight.dims
+        replacements[name] = _int8_product(product, bias, last.output[0], by_token=inputs > outputs)
+    return _rebuilt(model, [new for node in model.graph.node for new in replacements.get(node.output[0], [node])])
+
+
+def _rebuilt(model: onnx.ModelProto, nodes: list[onnx.NodeProto]) -> bytes:
+    """The model with these nodes and the weights that they read, and with ONNX Runtime's own operators allowed."""
+    read = {name for node in nodes for name in node.input}
+    weights = [tensor for tensor in model.graph.initializer if tensor.name in read]
+    graph = helper.make_graph(nodes, "trunk", model.graph.input, model.graph.output, weights)
+    opsets = [*(opset for opset in model.opset_import if opset.domain != CONTRIB), helper.make_opsetid(CONTRIB, 1)]
+    result: bytes = helper.make_model(graph, opset_imports=opsets, ir_version=model.ir_version).SerializeToString()
+    return result
 
 
 def _quantise_weight(weight: Any) -> tuple[Any, Any]:
@@ -58,15 +72,15 @@ def _quantise_weight(weight: Any) -> tuple[Any, Any]:
     return np.rint(weight / scales).astype(np.int8), scales
 
 
-def _int8_product(product: onnx.NodeProto, bias: str, output: str) -> list[onnx.NodeProto]:
-    source, weight, name = product.input[0], product.input[1], product.name
+def _int8_product(product: onnx.NodeProto, bias: str, output: str, by_token: bool) -> list[onnx.NodeProto]:
+    source, name = product.input[0], product.output[0]
 
     def multiply(rows: str, shift: str, result: str) -> onnx.NodeProto:
         return helper.make_node(
-            "DynamicQuantizeMatMul", [rows, weight, f"{weight}/scales", "", shift], [result], domain=CONTRIB
+            "DynamicQuantizeMatMul", [rows, f"{name}/weight", f"{name}/scales", "", shift], [result], domain=CONTRIB
         )
 
-    if "fc2" not in name:
+    if not by_token:
         return [multiply(source, bias, output)]
     # After the MLP's activation a few tokens are huge. Scaled alike, they would leave the others no precision.
     axis, floor, peak, scale, inverse, rows, raw = (f"{name}/{part}" for part in range(7))
@@ -78,8 +92,8 @@ def _int8_product(product: onnx.NodeProto, bias: str, output: str) -> list[onnx.
         helper.make_node("Reciprocal", [scale], [inverse]),
         helper.make_node("Mul", [source, inverse], [rows]),
         multiply(rows, "", raw),
-        helper.make_node("Mul", [raw, scale], [product.output[0]]),
-        *([helper.make_node("Add", [product.output[0], bias], [output])] if bias else []),
+        helper.make_node("Mul", [raw, scale], [name]),
+        *([helper.make_node("Add", [name, bias], [output])] if bias else []),
     ]
 
 

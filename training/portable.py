@@ -53,7 +53,7 @@ def export_request(base: Base, network: Network, graphs: Graphs, folder: Path) -
         example = network.trunk(torch.zeros(2, size, size, 3, dtype=torch.uint8))
         outputs = ["label", "confidence", "scores", "probabilities"]
         head = onnx.load_from_string(
-            trace(_Head(network, novel, scorer, request["threshold"]), example, "activations", outputs)
+            trace(_Head(network, novel, scorer, request["threshold"]).eval(), example, "activations", outputs)
         )
     trunk = onnx.compose.add_prefix(trunk, "trunk/", rename_inputs=False)
     graph = onnx.compose.merge_graphs(trunk.graph, head.graph, [("trunk/activations", "activations")], name="geoshot")
