@@ -7,16 +7,19 @@ from pathlib import Path
 from geoshot.app.children import child, exit_with_parent
 from geoshot.app.logs import set_up_logging
 from geoshot.app.settings import Settings
-from geoshot.model.errors import InputError
+from geoshot.model.errors import GpuError, InputError
 
-_REFUSED = 3
+# The errors that the child hands on, by its exit status.
+_ERRORS = {3: InputError, 4: GpuError}
 
 
-def run_builder(settings: Settings, *arguments: str | Path) -> None:
+def run_builder(settings: Settings, *arguments: str | Path, device: str | None = None) -> None:
+    """Give `device` if the caller has settled on one."""
+    settings = settings.model_copy(update={"device": device or settings.device})
     with child(settings, __name__, *map(str, arguments), stdout=subprocess.PIPE) as builder:
         printed, status = builder.stdout.read() if builder.stdout else b"", builder.wait()
-    if status == _REFUSED:
-        raise InputError(printed.decode(errors="replace").strip())
+    if status in _ERRORS:
+        raise _ERRORS[status](printed.decode(errors="replace").strip())
     if status:
         raise subprocess.CalledProcessError(status, builder.args)
 
@@ -27,8 +30,8 @@ def _build(task: str, base_path: str, *rest: str) -> None:
     from geoshot.model.backbones import load_network
     from geoshot.model.base import read_base
     from geoshot.model.cores import usable_cores
+    from geoshot.model.devices import start_on_device
     from geoshot.model.export import graphs_of
-    from geoshot.model.sessions import choose_device
 
     settings = Settings()
     set_up_logging(settings.log_format)
@@ -40,7 +43,9 @@ def _build(task: str, base_path: str, *rest: str) -> None:
     else:
         base = read_base(Path(base_path))
         network = load_network(base)
-    graphs = graphs_of(network, settings.cache_dir, choose_device(settings.device), settings.forced_precision)
+    graphs = start_on_device(
+        settings.device, lambda device: graphs_of(network, settings.cache_dir, device, settings.forced_precision)
+    )
     if task == "onnx":
         from geoshot.training.portable import export_request
 
@@ -51,6 +56,6 @@ if __name__ == "__main__":
     exit_with_parent()
     try:
         _build(*sys.argv[1:])
-    except InputError as error:
+    except (InputError, GpuError) as error:
         print(error)
-        sys.exit(_REFUSED)
+        sys.exit(next(status for status, kind in _ERRORS.items() if isinstance(error, kind)))

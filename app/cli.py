@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 from typer import Argument, Option
 
-from geoshot.model.errors import InputError
+from geoshot.model.errors import GpuError, InputError
 
 if TYPE_CHECKING:
     from geoshot.app.client import Client
@@ -307,7 +307,7 @@ def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # The hub is asked for weights, and told nothing more.
     try:
         _command()()
-    except (InputError, OSError) as error:
+    except (GpuError, InputError, OSError) as error:
         sys.exit(f"Error: {error}")
 
 

@@ -23,7 +23,7 @@ from geoshot.model.cores import usable_cores
 from geoshot.model.graphs import graph_folder, read_graphs
 from geoshot.model.novel import Classes, Novel, Recipe, Shot
 from geoshot.model.runtime import Runtime
-from geoshot.model.sessions import choose_device
+from geoshot.model.sessions import Device
 from geoshot.training.calibration import Reference, make_scorer
 from geoshot.training.encoder import Encoder
 from geoshot.training.initial import group_shots, initial_class, with_classes
@@ -36,9 +36,9 @@ _POLL = 0.1
 
 
 class Live:
-    def __init__(self, store: Store, keys: Keyring) -> None:
+    def __init__(self, store: Store, keys: Keyring, device: Device) -> None:
         self.store, self.keys = store, keys
-        self.device, self.cores = choose_device(store.settings.device), usable_cores()
+        self.device, self.cores = device, usable_cores()
         self.projects: dict[str, Served] = {}
         self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._loading, self._publishing = threading.RLock(), threading.Lock()
@@ -144,7 +144,7 @@ class Live:
         folder = graph_folder(settings.cache_dir, base.header.trunk_id, self.device, settings.forced_precision)
         if (graphs := read_graphs(folder)) is None:
             logger.info("Building the graphs of %s for this machine", base.header.backbone.name)
-            run_builder(settings, "graphs", base.path)
+            run_builder(settings, "graphs", base.path, device=self.device)
             graphs = read_graphs(folder)
         if graphs is None:
             raise RuntimeError(f"The graphs in {folder} vanished as they were built.")

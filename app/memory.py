@@ -3,7 +3,7 @@
 import re
 
 # torch has a type for it on a GPU only. ONNX Runtime and CUDA's libraries just say so in a general error.
-_SIGNS = re.compile(r"out of memory|(failed to|can't) allocate memory|_ALLOC(ATION)?_FAILED|bad.alloc", re.IGNORECASE)
+_SIGNS = re.compile(r"out of memory|(failed to|can't) allocate memory|alloc(ation)?.failed|bad.alloc", re.IGNORECASE)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -19,12 +19,13 @@ from geoshot.app.terminal import as_text, note, progress_display
 from geoshot.model.backbones import Network, load_network, new_network
 from geoshot.model.base import STARTERS, Base, read_base
 from geoshot.model.cores import usable_cores
+from geoshot.model.devices import choose_device, start_on_device
 from geoshot.model.errors import InputError
 from geoshot.model.export import graphs_of
 from geoshot.model.names import name_key
 from geoshot.model.novel import Recipe, Shot
 from geoshot.model.runtime import Runtime
-from geoshot.model.sessions import choose_device
+from geoshot.model.sessions import Device
 from geoshot.training.activations import torch_device
 from geoshot.training.datasets import Dataset, Progress, load_dataset, load_unlabelled, no_progress, read_file
 from geoshot.training.encoder import ActivationCache, Encoder
@@ -179,10 +180,13 @@ def open_encoder(
 ) -> Encoder:
     """The trunk that serving would run, so that what is learnt and measured here holds there."""
     torch.set_num_threads(cores := cores or usable_cores())
-    device = choose_device(settings.device)
-    graphs = graphs_of(network, cache, device, settings.forced_precision)
-    activations = ActivationCache(cache / "photos", network.trunk_id(), graphs.report.precision)
-    return Encoder(Runtime(graphs, device, cores), read_file, activations if keep_activations else None)
+
+    def open_runtime(device: Device) -> Runtime:
+        return Runtime(graphs_of(network, cache, device, settings.forced_precision), device, cores)
+
+    runtime = start_on_device(settings.device, open_runtime)
+    activations = ActivationCache(cache / "photos", network.trunk_id(), runtime.report.precision)
+    return Encoder(runtime, read_file, activations if keep_activations else None)
 
 
 @contextmanager

@@ -37,7 +37,7 @@ def build(live: Live, served: Served, number: int, fp32: bool) -> tuple[Temporar
         }
         Path(folder.name, "request.json").write_text(json.dumps(request))
         Path(folder.name, "novel").write_bytes(served.novel.to_bytes())
-        run_builder(settings, "onnx", live.store.base(served.base.id).path, folder.name)
+        run_builder(settings, "onnx", live.store.base(served.base.id).path, folder.name, device=live.device)
     finally:
         _one_at_a_time.release()
     return folder, Path(folder.name, "model.onnx")

@@ -23,7 +23,7 @@ from geoshot.app.tables import PENDING, ClassRow, JobRow, ProjectRow, VersionRow
 from geoshot.app.versions import add_version, load_novel, recipe_of, shots_of
 from geoshot.model.backbones import load_network
 from geoshot.model.cores import usable_cores
-from geoshot.model.errors import InputError
+from geoshot.model.errors import GpuError, InputError
 from geoshot.model.export import graphs_of
 from geoshot.model.novel import Novel, Shot
 from geoshot.model.runtime import Runtime
@@ -41,7 +41,7 @@ _REPORT_EVERY = 0.25
 _NAMES_IN_SUMMARY = 20
 # A job that cannot read or write a file tries again after each of these pauses, and then fails.
 _PAUSES = (1.0, 4.0, 10.0)
-_ON_THE_CPU = "The GPU ran out of memory, so this job ran on the CPU."
+_ON_THE_CPU = "The GPU ran out of memory or could not start the network, so this job ran on the CPU."
 _FELL_BACK = "Fine-tuning did worse than the initial weights, so those were published."
 
 
@@ -123,7 +123,7 @@ class Runner:
             except Exception as error:
                 if isinstance(error, Superseded | NotFound) or not attempt.is_current():
                     logger.info("Job %s: this attempt was superseded", job_id)
-                elif is_out_of_memory(error) and device == "cuda":
+                elif device == "cuda" and self._cpu_may_do(error):
                     logger.warning("Job %s goes on on the CPU: %s", job_id, error)
                     self._enrollers.clear()
                     device = "cpu"
@@ -135,6 +135,9 @@ class Runner:
             if self.device == "cuda":  # The API may share the GPU, and needs room for each new version.
                 gc.collect()
                 torch.cuda.empty_cache()
+
+    def _cpu_may_do(self, error: Exception) -> bool:
+        return is_out_of_memory(error) or (isinstance(error, GpuError) and self.store.settings.device == "auto")
 
     def _claim(self, job_id: str, device: Device) -> Attempt | None:
         """Takes the job from whichever attempt has it."""

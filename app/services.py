@@ -10,6 +10,8 @@ from geoshot.app.predictor import Predictor
 from geoshot.app.projects import prepare_default_project
 from geoshot.app.reviews import Reviews
 from geoshot.app.store import Store
+from geoshot.model.devices import start_on_device
+from geoshot.model.sessions import Device
 
 
 @dataclass(frozen=True)
@@ -27,8 +29,13 @@ class Services:
     def start(cls, store: Store) -> Services:
         keys = Keyring(store)
         prepare_default_project(store)
-        live = Live(store, keys)
-        live.start()
+
+        def start_live(device: Device) -> Live:
+            live = Live(store, keys, device)
+            live.start()
+            return live
+
+        live = start_on_device(store.settings.device, start_live)
         metrics = Metrics(live)
         return cls(
             store, keys, live, metrics, Predictor(store.settings, live.device, live.cores, metrics), Reviews(store)

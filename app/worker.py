@@ -23,7 +23,7 @@ from geoshot.app.settings import Settings
 from geoshot.app.store import Store
 from geoshot.app.tables import ProjectRow, now
 from geoshot.model.cores import usable_cores
-from geoshot.model.sessions import choose_device
+from geoshot.model.devices import choose_device
 
 logger = logging.getLogger("geoshot.app.worker")
 

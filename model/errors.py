@@ -7,3 +7,7 @@ class InputError(Exception):
 
 class LimitError(InputError):
     """Something the user supplied is past a stated limit."""
+
+
+class GpuError(RuntimeError):
+    """A network cannot start on the GPU. The message ends with that of the library that failed."""

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from geoshot.model.base import Arrays
 from geoshot.model.graphs import Graphs
 from geoshot.model.images import Pixels
-from geoshot.model.sessions import Device, Session, Value, as_value, open_top, open_trunk
+from geoshot.model.sessions import Device, Session, Value, as_value, gpu_errors, open_top, open_trunk
 from geoshot.model.vectors import Floats, unit
 
 # CUDA prepares kernels for each new shape, so batches are padded to one of these.
@@ -37,8 +37,9 @@ class Runtime:
     def warm(self, tops: Sequence[Session]) -> None:
         """Pay for first runs before a request has to."""
         size = self.report.image_size
-        for count in CUDA_BATCHES if self.device == "cuda" else (1,):
-            self.features(np.zeros((count, size, size, 3), np.uint8), tops, alone=True)
+        with gpu_errors(self.device):
+            for count in CUDA_BATCHES if self.device == "cuda" else (1,):
+                self.features(np.zeros((count, size, size, 3), np.uint8), tops, alone=True)
 
     def features(self, pixels: Pixels, tops: Sequence[Session], alone: bool = False) -> list[Floats]:
         """Unit features [N, D] by each top, for up to `max_batch` images. A run that is `alone` takes all cores."""

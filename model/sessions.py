@@ -1,23 +1,20 @@
 """The one place that imports ONNX Runtime and sets its options."""
 
-import ctypes
-import logging
 import os
-import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, Literal
 
+import numpy as np
 from numpy.typing import NDArray
 
-from geoshot.model.errors import InputError
+from geoshot.model.errors import GpuError
 
 # It reports usage to its maker unless this is set before the import.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import onnxruntime as ort
-from onnxruntime.datasets import get_example
-
-logger = logging.getLogger(__name__)
 
 type Device = Literal["cpu", "cuda"]
 type Session = ort.InferenceSession
@@ -25,33 +22,22 @@ type Value = ort.OrtValue
 
 RUNTIME_VERSION: str = ort.__version__
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+_CUDA_LIBRARY = "libonnxruntime_providers_cuda.so"
 
 
 def as_value(array: NDArray[Any]) -> Value:
     return ort.OrtValue.ortvalue_from_numpy(array)
 
 
-def choose_device(wanted: Literal["auto", "cpu", "cuda"]) -> Device:
-    if wanted != "cpu" and _cuda_works():
-        return "cuda"
-    if wanted == "cuda":
-        raise InputError("The device is set to cuda, but ONNX Runtime finds no GPU that it can use.")
-    return "cpu"
-
-
-@cache
-def _cuda_works() -> bool:
-    # The GPU wheel lists CUDA as available on any machine, so ask the driver and then try.
+@contextmanager
+def gpu_errors(device: Device) -> Iterator[None]:
+    """Around a start on `device`. ONNX Runtime's errors share no narrower type than Exception."""
     try:
-        if ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1").cuInit(0) != 0:
-            return False
-    except OSError:
-        return False
-    ort.preload_dlls()
-    if _CUDA in ort.InferenceSession(get_example("sigmoid.onnx"), providers=[_CUDA, _CPU]).get_providers():
-        return True
-    logger.warning("There is a GPU, but ONNX Runtime cannot use it. It needs a driver for CUDA 13.")
-    return False
+        yield
+    except Exception as error:
+        if device == "cpu" or isinstance(error, GpuError):
+            raise
+        raise GpuError(f"The network cannot start on the GPU: {error}") from error
 
 
 def open_trunk(graph: bytes, device: Device, threads: int) -> Session:
@@ -61,7 +47,12 @@ def open_trunk(graph: bytes, device: Device, threads: int) -> Session:
     options.add_session_config_entry("session.force_spinning_stop", "1")
     if device == "cpu":
         options.add_free_dimension_override_by_name("batch", 1)
-    return _open(graph, options, device)
+    with gpu_errors(device):
+        session = _open(graph, options, device)
+        if device == "cuda":  # Much of what can fail there does so only in a run.
+            _, *image = session.get_inputs()[0].shape
+            session.run(None, {"pixels": np.zeros((1, *image), np.uint8)})
+    return session
 
 
 def open_top(graph: bytes, device: Device, weights: dict[str, NDArray[Any]]) -> Session:
@@ -69,7 +60,8 @@ def open_top(graph: bytes, device: Device, weights: dict[str, NDArray[Any]]) -> 
     options.enable_cpu_mem_arena = False  # An arena for each version would keep its largest batch for good.
     values = [as_value(array) for array in weights.values()]
     options.add_external_initializers(list(weights), values)
-    session = _open(graph, options, device)
+    with gpu_errors(device):
+        session = _open(graph, options, device)
     session.supplied_weights = values  # The session may point into these.
     return session
 
@@ -82,10 +74,22 @@ def _options(threads: int) -> ort.SessionOptions:
 
 
 def _open(graph: bytes, options: ort.SessionOptions, device: Device) -> Session:
+    # Its fallback would swallow the error, such as a full GPU, and run on the CPU.
+    if device == "cpu":
+        return ort.InferenceSession(graph, options, providers=[_CPU], enable_fallback=False)
+    _load_cuda_libraries()
     # The default search times every convolution algorithm again for each new batch size. TF32 would blur fp32.
     cuda = (_CUDA, {"cudnn_conv_algo_search": "HEURISTIC", "use_tf32": 0})
-    session = ort.InferenceSession(graph, options, providers=[cuda, _CPU] if device == "cuda" else [_CPU])
-    if device == "cuda" and _CUDA not in session.get_providers():
-        raise RuntimeError("ONNX Runtime could not put the network on the GPU.")
-    session.disable_fallback()
+    session = ort.InferenceSession(graph, options, providers=[cuda, _CPU], enable_fallback=False)
+    if _CUDA not in session.get_providers():
+        # A session only logs why the provider did not load, whereas this raises it.
+        ort.register_execution_provider_library(_CUDA, _CUDA_LIBRARY)
+        raise RuntimeError("ONNX Runtime left its CUDA provider out.")
     return session
+
+
+@cache
+def _load_cuda_libraries() -> None:
+    if _CUDA not in ort.get_available_providers():
+        raise RuntimeError("This system's build of ONNX Runtime is for the CPU only.")
+    ort.preload_dlls()

@@ -125,6 +125,17 @@ def store(backend, tiny_base, tmp_path):
 
 
 @pytest.fixture
+def failing_gpu(monkeypatch):
+    """A GPU that passes the probe and then fails on the real network, as ONNX Runtime does where there is none."""
+    import torch
+
+    if torch.cuda.is_available():
+        pytest.skip("the GPU works")
+    monkeypatch.setattr("geoshot.model.devices._has_gpu", lambda: True)
+    monkeypatch.setattr("geoshot.model.devices._try_gpu", lambda: None)
+
+
+@pytest.fixture
 def cuda():
     import torch
 

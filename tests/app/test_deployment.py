@@ -4,6 +4,8 @@ import json
 import re
 import shutil
 import stat
+import subprocess
+import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -95,6 +97,16 @@ def scrape(site, replica):
         for family in families
         for sample in family.samples
     }
+
+
+def test_the_cpu_image_asks_for_the_cpu_wheel_on_the_projects_python(tmp_path):
+    listing = re.search(r"^RUN python (-c .*?> requirements.txt)", DOCKERFILE, re.M | re.S)[1]
+    rewriting = re.search(r"^RUN (sed .* requirements.txt)", DOCKERFILE, re.M)[1]
+    shutil.copy(ROOT / "pyproject.toml", tmp_path)
+    subprocess.run(f"'{sys.executable}' {listing} && {rewriting}", shell=True, cwd=tmp_path, check=True)
+    runtimes = re.findall(r"^onnxruntime[^>]*", (tmp_path / "requirements.txt").read_text(), re.M)
+    assert set(runtimes) == {"onnxruntime"}
+    assert f"FROM python:{(ROOT / '.python-version').read_text().strip()}-" in DOCKERFILE
 
 
 @pytest.mark.parametrize(("files", "target"), [((), "cpu"), (("docker-compose.gpu.yml",), "cuda")])

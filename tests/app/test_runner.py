@@ -3,6 +3,7 @@
 import errno
 import itertools
 import threading
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -15,8 +16,10 @@ from geoshot.app.heartbeat import INTERVAL, Heartbeat
 from geoshot.app.keys import Keyring
 from geoshot.app.live import Live
 from geoshot.app.runner import Runner
+from geoshot.app.services import Services
 from geoshot.app.tables import BaseRow, JobRow, ShotRow, VersionRow, now
 from geoshot.app.worker import Worker
+from geoshot.model.errors import GpuError
 from geoshot.training.enrolment import Enroller
 from stack import eventually
 from stores import default, files_of, lose_a_commit, on_postgresql, on_sqlite, post, raising, rows, stored
@@ -24,6 +27,7 @@ from stores import default, files_of, lose_a_commit, on_postgresql, on_sqlite, p
 OUT_OF_MEMORY = [
     torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 20.00 MiB."),
     Fail("[ONNXRuntimeError] : 1 : FAIL : Failed to allocate memory for requested buffer of size 77463552"),
+    GpuError("The network cannot start on the GPU: CUBLAS failure 3: the resource allocation failed"),
 ]
 
 
@@ -131,7 +135,7 @@ def test_a_job_tries_again_on_a_full_disk_but_not_for_ever(store, before_trainin
 
 
 @on_sqlite
-@pytest.mark.parametrize("error", OUT_OF_MEMORY, ids=["torch", "onnxruntime"])
+@pytest.mark.parametrize("error", OUT_OF_MEMORY, ids=["torch", "onnxruntime", "cublas"])
 def test_a_job_that_outgrows_the_gpu_moves_to_the_cpu_and_fails_only_there(store, monkeypatch, before_training, error):
     graphs_of = runner.graphs_of
     monkeypatch.setattr(runner, "graphs_of", lambda *given: (raising(error) if "cuda" in given else graphs_of)(*given))
@@ -145,10 +149,27 @@ def test_a_job_that_outgrows_the_gpu_moves_to_the_cpu_and_fails_only_there(store
 
 
 @on_sqlite
+@pytest.mark.parametrize(("wanted", "status"), [("auto", "succeeded"), ("cuda", "failed")])
+def test_a_job_that_cannot_start_on_the_gpu_moves_to_the_cpu_only_with_auto(store, failing_gpu, wanted, status):
+    store = replace(store, settings=store.settings.model_copy(update={"device": wanted}))
+    job = run(store, post(store, "red").job, "cuda")
+    assert job.status == status
+    assert "on the CPU" in job.note if wanted == "auto" else "cannot start on the GPU" in job.error
+
+
+@on_sqlite
+def test_a_server_whose_network_cannot_start_on_the_gpu_serves_on_the_cpu(store, failing_gpu, caplog):
+    store = replace(store, settings=store.settings.model_copy(update={"device": "auto"}))
+    live = Services.start(store).live
+    assert (live.device, live.projects["default"].base.runtime.device) == ("cpu", "cpu")
+    assert "cannot start on the GPU" in caplog.text
+
+
+@on_sqlite
 def test_a_replica_that_cannot_load_a_version_serves_the_old_one_with_todays_classes(store, monkeypatch):
     post(store, "red")
     run(store, post(store, "blue").job)
-    live, project_id = Live(store, Keyring(store)), default(store).id
+    live, project_id = Live(store, Keyring(store), "cpu"), default(store).id
     live.refresh(project_id)
     run(store, catalogue.delete_class(store, project_id, "red"))
     with monkeypatch.context() as shortage, pytest.raises(Fail):

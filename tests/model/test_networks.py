@@ -1,6 +1,8 @@
 import copy
+from collections import Counter
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from huggingface_hub import hf_hub_download
@@ -9,11 +11,12 @@ from geoshot.model import export
 from geoshot.model.backbones import SHORT_NAMES, arrays_of, load_pretrained, split, split_checked
 from geoshot.model.errors import InputError
 from geoshot.model.export import build_graphs, export_trunk, graphs_of
+from geoshot.model.fusion import fuse_attention
 from geoshot.model.graphs import graph_folder, read_graphs
 from geoshot.model.images import decode
 from geoshot.model.precision import to_fp16
 from geoshot.model.runtime import Runtime
-from geoshot.model.sessions import choose_device, open_trunk
+from geoshot.model.sessions import open_trunk
 from geoshot.model.vectors import unit
 from helpers import photo
 
@@ -86,9 +89,26 @@ def test_int8_is_dropped_where_it_disagrees(vit, tmp_path, monkeypatch):
     np.testing.assert_allclose(in_onnx(graphs, vit.top), in_torch(vit), atol=1e-4)
 
 
+def operators(graph):
+    return Counter(node.op_type for node in onnx.load_from_string(graph).graph.node)
+
+
+def test_every_block_of_the_int8_trunk_is_fused_and_quantised(vit, cache_dir):
+    counts, blocks = operators(graphs_of(vit, cache_dir, "cpu").trunk), len(vit.trunk.blocks())
+    assert (counts["Softmax"], counts["MatMul"], counts["Gelu"]) == (0, 0, 0)
+    assert (counts["Attention"], counts["ReduceMax"], counts["DynamicQuantizeMatMul"]) == (blocks, blocks, 4 * blocks)
+
+
+def test_graphs_hold_no_path_of_the_machine_that_built_them(vit, cache_dir):
+    graphs = graphs_of(vit, cache_dir, "cpu", "fp32")
+    assert b"vit.py" not in graphs.trunk + graphs.top
+
+
 @torch.no_grad()
-def test_the_fp16_graph_agrees_with_torch(vit):
-    [activations] = open_trunk(to_fp16(export_trunk(vit)), "cpu", 2).run(None, {"pixels": PIXELS[:1]})
+def test_the_fp16_graph_is_fused_and_agrees_with_torch(vit):
+    graph = to_fp16(fuse_attention(export_trunk(vit), "fp16"))
+    assert operators(graph)["MultiHeadAttention"] == len(vit.trunk.blocks())
+    [activations] = open_trunk(graph, "cpu", 2).run(None, {"pixels": PIXELS[:1]})
     assert unit(vit.top(torch.tensor(activations))).numpy()[0] @ in_torch(vit)[0] > 0.999
 
 
@@ -122,13 +142,9 @@ def test_a_backbone_that_cannot_be_had_is_named(name, size, cause):
         load_pretrained(name, size)
 
 
-def test_cuda_is_chosen_only_where_there_is_a_gpu():
-    assert choose_device("auto") == ("cuda" if torch.cuda.is_available() else "cpu")
-
-
 def test_on_cuda_fp16_agrees_with_torch_whatever_shares_the_batch(cuda, networks, tmp_path):
     network = networks[1]
-    graphs = build_graphs(network, tmp_path, choose_device("cuda"))
+    graphs = build_graphs(network, tmp_path, "cuda")
     runtime = Runtime(graphs, "cuda", 2)
     [together] = runtime.features(PIXELS, [runtime.open_top(arrays_of(network.top))])
     assert graphs.report.precision == "fp16"
