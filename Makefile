@@ -4,6 +4,8 @@ UV := $(or $(shell command -v uv),.uv/bin/uv)
 OWN_UV := $(filter .uv/%,$(UV))
 # Named after the version, so that a .venv of another Python is replaced.
 VENV := .venv/python-$(shell cat .python-version)
+# Without bytecode, the first start would have to compile torch.
+INSTALL := "$(UV)" pip install --python .venv --compile-bytecode
 
 .PHONY: run test lint
 
@@ -29,9 +31,9 @@ $(VENV): | $(OWN_UV)
 	@touch $@
 
 .venv/installed: pyproject.toml $(VENV) | $(OWN_UV)
-	"$(UV)" pip install --python .venv -e .
+	$(INSTALL) -e .
 	@touch $@
 
 .venv/installed-dev: pyproject.toml $(VENV) | $(OWN_UV)
-	"$(UV)" pip install --python .venv -e '.[dev]'
+	$(INSTALL) -e '.[dev]'
 	@touch $@ .venv/installed
