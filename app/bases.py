@@ -13,19 +13,30 @@ from geoshot.app.store import Store
 from geoshot.app.tables import PENDING, BaseRow, JobRow, ShotRow, new_id
 from geoshot.app.versions import add_version
 from geoshot.model.base import read_base
+from geoshot.model.starters import DEFAULT_BACKBONE, STARTER_BACKBONES, Starter, StarterBackbone
 
 logger = logging.getLogger(__name__)
 
 
-def starter_base(store: Store, name: str) -> str:
+def starter_base(store: Store, starter: Starter, backbone: StarterBackbone | None = None) -> str:
     """Its id. It is built the first time only."""
+    backbone = backbone or store.settings.starter_backbone or DEFAULT_BACKBONE
     with store.database.read() as session:
-        if base_id := session.scalar(select(BaseRow.id).where(BaseRow.starter == name)):
+        if base_id := session.scalar(select(BaseRow.id).filter_by(starter=starter, backbone=backbone)):
             return base_id
-    logger.info("Preparing the %s base. The first time, this downloads 88 MB.", name)
+    logger.info("Preparing the %s base on %s. The first time, this downloads the network.", starter, backbone)
     with tempfile.TemporaryDirectory(dir=store.settings.tmp_dir) as folder:
-        run_builder(store.settings, "starter", Path(folder, name), name)
-        return keep_base(store, Path(folder, name), BaseRow(name=name, starter=name))
+        path = Path(folder, starter)
+        run_builder(store.settings, "starter", path, starter, backbone)
+        return keep_base(store, path, BaseRow(name=starter, starter=starter, backbone=backbone))
+
+
+def starter_backbone_of(store: Store, base_id: str) -> StarterBackbone | None:
+    """The starter network that this base is built on, or None if it has another."""
+    name = store.base(base_id).header.backbone.name
+    if name.startswith("vit_small_patch16_224."):
+        return "vit-s"
+    return name if name in STARTER_BACKBONES else None
 
 
 def add_base(store: Store, path: Path, name: str) -> str:
@@ -39,10 +50,10 @@ def add_base(store: Store, path: Path, name: str) -> str:
     return keep_base(store, path, BaseRow(name=name))
 
 
-def replace_base(store: Store, project_id: str, base_id: str, option: str | None = None) -> JobRow:
+def replace_base(store: Store, project_id: str, base_id: str) -> JobRow:
     """The active version serves until the job has enrolled all shots on the new base."""
     with store.database.change(project_id) as (session, project):
-        project.base_id, project.base_option = base_id, option or project.base_option
+        project.base_id = base_id
         if not session.scalar(select(exists().where(ShotRow.project_id == project_id))):
             job = jobs.request_job(session, project_id)
             # With nothing to enrol, there is no reason to wait for a worker.

@@ -3,11 +3,13 @@
 import subprocess
 import sys
 from pathlib import Path
+from typing import cast
 
 from geoshot.app.children import child, exit_with_parent
 from geoshot.app.logs import set_up_logging
 from geoshot.app.settings import Settings
 from geoshot.model.errors import GpuError, InputError
+from geoshot.model.starters import Starter, StarterBackbone
 
 # The errors that the child hands on, by its exit status.
 _ERRORS = {3: InputError, 4: GpuError}
@@ -39,7 +41,8 @@ def _build(task: str, base_path: str, *rest: str) -> None:
     if task == "starter":
         from geoshot.training.starter import make_starter
 
-        base, network = make_starter(rest[0] == "imagenet", Path(base_path), settings.weights_dir)
+        starter, backbone = cast(tuple[Starter, StarterBackbone], rest)
+        base, network = make_starter(starter, backbone, Path(base_path), settings.weights_dir)
     else:
         base = read_base(Path(base_path))
         network = load_network(base)

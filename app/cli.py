@@ -26,17 +26,24 @@ Config = Annotated[Path | None, Option(help="A JSON file of settings.", metavar=
 DataDir = Annotated[Path | None, Option(help="Where everything is kept.  [default: ~/.local/share/geoshot]")]
 DatabaseUrl = Annotated[str | None, Option(help="postgresql://...  [default: SQLite in the data folder]")]
 StorageUrl = Annotated[str | None, Option(help="s3://bucket/prefix, or a folder.  [default: in the data folder]")]
-WeightsDir = Annotated[Path | None, Option(help="Read DIR/<timm name>/model.safetensors, not the hub.", metavar="DIR")]
+WeightsDir = Annotated[Path | None, Option(help="Read DIR/<network>/model.safetensors, not the hub.", metavar="DIR")]
 Device = Annotated[Literal["auto", "cpu", "cuda"] | None, Option(help="[default: auto]")]
 Precision = Annotated[Literal["auto", "fp32"] | None, Option(help="auto is int8 on the CPU and fp16 on CUDA.")]
 Method = Annotated[Literal["calibrated", "published"], Option(help="published is the paper's method, unchanged.")]
-Flip = Annotated[bool, Option(help="Turn this off if a mirror image would be another class.")]
+Flip = Annotated[
+    bool | None,
+    Option("--flip/--no-flip", help="Train on mirror images too.  [default: unless a mirror image is another class]"),
+]
+StarterNetwork = Annotated[
+    str | None, Option(metavar="siglip2-b|vit-s", help="The network of imagenet and none.  [default: siglip2-b]")
+]
 CacheDir = Annotated[Path | None, Option(help="Keep trunk activations here, to make later runs quick.")]
 Backbone = Annotated[
-    str,
+    str | None,
     Option(
-        help="Pretrained: vit-s-21k, vit-s, dinov2-s, dinov2-b, convnext-t, resnet50, resnet18 or a timm name. "
-        "From scratch: c64f, c64f-dropout, resnet-s, resnet10, resnet10-dropout or resnet12.",
+        help="Pretrained: siglip2-b, vit-s, vit-s-21k, dinov2-s, dinov2-b, convnext-t, resnet50, resnet18 or a timm "
+        "name. From scratch: c64f, c64f-dropout, resnet-s, resnet10, resnet10-dropout or resnet12.  "
+        "[default: siglip2-b or vit-s, whichever suits the images]",
         metavar="NAME",
     ),
 ]
@@ -59,6 +66,7 @@ def serve(
     base: Annotated[
         str | None, Option(metavar="FILE|imagenet|none", help="Acts only when it differs from the last one given.")
     ] = None,
+    backbone: StarterNetwork = None,
     worker: Annotated[bool | None, Option("--worker/--no-worker", help="Run a worker beside the API.")] = None,
     database_url: DatabaseUrl = None,
     storage_url: StorageUrl = None,
@@ -135,14 +143,14 @@ def copy_store(
 def train(
     folder: Folder,
     out: Annotated[Path, Option(help="The base file to write.", dir_okay=False, metavar="FILE")],
-    backbone: Backbone = "vit-s-21k",
+    backbone: Backbone = None,
     epochs: Annotated[int | None, Option(min=0, help="[default: from the number of images]")] = None,
     image_size: ImageSize = None,
     blocks: Annotated[str, Option(help="How many of a pretrained network's last blocks learn.", metavar="N|all")] = "1",
     loss: Annotated[Path | None, Option(help="A JSON file of loss settings.", metavar="FILE")] = None,
     learning_rate: LearningRate = None,
     method: Method = "calibrated",
-    flip: Flip = True,
+    flip: Flip = None,
     seed: Seed = 0,
     cache_dir: CacheDir = None,
     weights_dir: WeightsDir = None,
@@ -178,10 +186,10 @@ def search_loss(
     strategy: Literal["lstm", "random"] = "lstm",
     steps: Annotated[int | None, Option(min=1, help="Of each trial.  [default: from the number of images]")] = None,
     parallel: Annotated[int | None, Option(min=1, help="Trials at once.  [default: one a core, up to 8]")] = None,
-    backbone: Backbone = "vit-s-21k",
+    backbone: Backbone = None,
     image_size: ImageSize = None,
     learning_rate: LearningRate = None,
-    flip: Flip = True,
+    flip: Flip = None,
     seed: Seed = 0,
     cache_dir: CacheDir = None,
     weights_dir: WeightsDir = None,
@@ -202,6 +210,7 @@ def search_loss(
 def evaluate(
     folder: Folder,
     base: Annotated[str, Option(metavar="FILE|imagenet|none")] = "none",
+    backbone: StarterNetwork = None,
     test: Annotated[
         Path | None,
         Option(help="Test images.  [default: FOLDER's test or val split, else its images that are no shots]"),
@@ -222,7 +231,7 @@ def evaluate(
         Option(min=0.001, max=0.999, help="For Both with prior [default: 0.8], and all of the published method."),
     ] = None,
     json: Annotated[Path | None, Option(help="Also write the results here.", dir_okay=False, metavar="FILE")] = None,
-    flip: Flip = True,
+    flip: Flip = None,
     seed: Seed = 0,
     cache_dir: CacheDir = None,
     weights_dir: WeightsDir = None,
@@ -230,7 +239,7 @@ def evaluate(
     precision: Precision = None,
 ) -> None:
     """Measure enrolment of FOLDER's classes against a base, over seeded episodes."""
-    settings = _settings(None, weights_dir=weights_dir, device=device, precision=precision)
+    settings = _settings(None, backbone=backbone, weights_dir=weights_dir, device=device, precision=precision)
     from geoshot.app import offline
     from geoshot.model.novel import Recipe
 

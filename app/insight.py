@@ -25,7 +25,7 @@ def explain(served: Served, pixels: Pixels, top_k: int) -> dict[str, Any]:
     if where.shape[-1] == 1:
         heat = where[..., 0]
     else:
-        weights = served.scorer.novel_weights if column >= base_count else served.scorer.base_weights
+        weights = _novel_weights(served) if column >= base_count else served.base.classes.weights
         heat = where @ (features if column < 0 else weights[column - base_count * (column >= base_count)])
     # A ViT parks much of its attention on a few arbitrary patches. Clipping and smoothing tone those down.
     low, high = max(0.0, float(heat.min())), float(np.quantile(heat, 0.97))
@@ -41,7 +41,7 @@ def explain(served: Served, pixels: Pixels, top_k: int) -> dict[str, Any]:
 
 def feature_map(served: Served) -> dict[str, list[dict[str, Any]]]:
     """The paper's Figure 4: base weights and shots by t-SNE, before and after fine-tuning, laid out alike."""
-    records, weights = served.novel.shots, served.scorer.base_weights
+    records, weights = served.novel.shots, served.base.classes.weights
     rows = np.array([row for row in _current_rows(served) if str(records.groups[row]) in served.names], int)
     if len(rows) > _MAP_SHOTS:  # Whole classes, so that each is seen as it is.
         rows = rows[np.argsort(records.groups[rows], kind="stable")][:_MAP_SHOTS]
@@ -60,6 +60,11 @@ def feature_map(served: Served) -> dict[str, list[dict[str, Any]]]:
             point | {"x": round(x, 4), "y": round(y, 4)} for point, (x, y) in zip(points, spread.tolist(), strict=True)
         ]
     return maps
+
+
+def _novel_weights(served: Served) -> Floats:
+    classes = served.novel.classes
+    return classes.weights[~classes.negative]
 
 
 def _current_rows(served: Served) -> list[int]:

@@ -21,7 +21,7 @@ _CONFUSED = 0.3
 def list_classes(served: Served, kind: str | None, search: str, limit: int, offset: int) -> tuple[list[Any], int]:
     """Novel classes by name, then the base's. A base label that has shots is listed once, as novel."""
     novel = sorted((key, class_id) for key, class_id in served.class_ids.items()) if kind != "base" else []
-    base = [pair for pair in served.base.reference.columns.items() if kind == "base" or pair[0] not in served.class_ids]
+    base = [pair for pair in served.base.classes.columns.items() if kind == "base" or pair[0] not in served.class_ids]
     wanted = name_key(search)
     found: list[Any] = [which for key, which in (*novel, *(base if kind != "novel" else [])) if wanted in key]
     return [_describe(served, which) for which in found[offset : offset + limit]], len(found)
@@ -29,7 +29,7 @@ def list_classes(served: Served, kind: str | None, search: str, limit: int, offs
 
 def get_class(served: Served, name: str) -> dict[str, Any]:
     key = name_key(name)
-    which = served.class_ids.get(key, served.base.reference.columns.get(key))
+    which = served.class_ids.get(key, served.base.classes.columns.get(key))
     if which is None:
         raise not_found(f"There is no class {name!r}.")
     return _describe(served, which)
@@ -89,6 +89,6 @@ def _other_name(served: Served, group: str | None, taken_for: str | None) -> str
     """What a left-out shot was taken for, if that is another class of the user's. ImageNet's guesses are not."""
     if not group or not taken_for or taken_for == group:
         return None
-    own_base = len(served.base.reference.held_out) and name_key(taken_for) in served.base.reference.columns
+    own_base = not served.base.classes.is_starter and name_key(taken_for) in served.base.classes.columns
     name = served.names.get(taken_for, taken_for if own_base else None)
     return name if name and name_key(name) != name_key(served.names.get(group, "")) else None

@@ -23,10 +23,11 @@ from geoshot.model.cores import usable_cores
 from geoshot.model.graphs import graph_folder, read_graphs
 from geoshot.model.novel import Classes, Novel, Recipe, Shot
 from geoshot.model.runtime import Runtime
+from geoshot.model.scoring.base_classes import BaseClasses
+from geoshot.model.scoring.fitting import make_scorer
+from geoshot.model.scoring.initial import group_shots, initial_class, with_classes
 from geoshot.model.sessions import Device
-from geoshot.training.calibration import Reference, make_scorer
 from geoshot.training.encoder import Encoder
-from geoshot.training.initial import group_shots, initial_class, with_classes
 
 logger = logging.getLogger(__name__)
 
@@ -85,7 +86,7 @@ class Live:
 
     def load_version(self, row: VersionRow, recipe: Recipe) -> LoadedVersion:
         base = self.load_base(row.base_id)
-        novel = load_novel(self.store, row) or Novel.empty(base.reference.held_out, recipe)
+        novel = load_novel(self.store, row) or Novel.empty(base.classes.held_out, recipe)
         top = base.runtime.open_top(novel.top) if novel.top else base.top
         if self.device == "cuda":
             base.runtime.warm([top])
@@ -104,7 +105,7 @@ class Live:
             cache = caches.activation_cache(self.store.settings, trunk_id, runtime.report)
             encoder, top = Encoder(runtime, self.store.read_shot, cache), runtime.open_top(file.arrays("top"))
             runtime.warm([top])
-            return self._bases.setdefault(base_id, LoadedBase(base_id, name, file, Reference.of(file), encoder, top))
+            return self._bases.setdefault(base_id, LoadedBase(base_id, name, file, BaseClasses.of(file), encoder, top))
 
     def join(self, project: ProjectRow, version: LoadedVersion, names: dict[str, str], shots: list[Shot]) -> Served:
         """Mask the classes that are gone, and give those that the version lacks their initial weights."""
@@ -114,12 +115,12 @@ class Live:
         kept = [group for group, members in groups.items() if any(owners.get(shot.id) == group for shot in members)]
         lacking = [groups[group][:INITIAL_SHOTS] for group in sorted(groups.keys() - set(kept))]
         novel = with_classes(stored, kept, self._initial_classes(project.id, version, lacking))
-        reference = version.base.reference.with_names(names)
+        base_classes = version.base.classes.with_names(names)
         labels = [*version.base.labels, *(names[class_id] for class_id in novel.classes.ids[~novel.classes.negative])]
-        for class_id, column in reference.twins.items():
+        for class_id, column in base_classes.namesakes.items():
             labels[column] = names[class_id]
         return Served(
-            project, version, novel, names, groups, make_scorer(reference, novel, project.novel_prior), labels
+            project, version, novel, names, groups, make_scorer(base_classes, novel, project.novel_prior), labels
         )
 
     def _initial_classes(self, project_id: str, version: LoadedVersion, lacking: list[list[Shot]]) -> list[Classes]:

@@ -17,7 +17,7 @@ from rich.table import Table
 from geoshot.app.settings import Settings
 from geoshot.app.terminal import as_text, note, progress_display
 from geoshot.model.backbones import Network, load_network, new_network
-from geoshot.model.base import STARTERS, Base, read_base
+from geoshot.model.base import Base, read_base
 from geoshot.model.cores import usable_cores
 from geoshot.model.devices import choose_device, start_on_device
 from geoshot.model.errors import InputError
@@ -26,7 +26,9 @@ from geoshot.model.names import name_key
 from geoshot.model.novel import Recipe, Shot
 from geoshot.model.runtime import Runtime
 from geoshot.model.sessions import Device
+from geoshot.model.starters import DEFAULT_BACKBONE, STARTERS
 from geoshot.training.activations import torch_device
+from geoshot.training.backbone_choice import best_backbone, compare_backbones
 from geoshot.training.datasets import Dataset, Progress, load_dataset, load_unlabelled, no_progress, read_file
 from geoshot.training.encoder import ActivationCache, Encoder
 from geoshot.training.enrolment import Enroller
@@ -40,16 +42,26 @@ from geoshot.training.team import ALONE, Team, joined_team
 
 @dataclass(frozen=True)
 class Start:
-    """What `train` and `search-loss` start from."""
+    """What `train` and `search-loss` start from. With `backbone` None, the images choose."""
 
     folder: Path
-    backbone: str
+    backbone: str | None
     image_size: int | None
     cache: Path | None
 
-    def network(self, settings: Settings, seed: int) -> Network:
-        torch.manual_seed(seed)
-        return new_network(self.backbone, self.image_size, settings.weights_dir)
+    def network(self, settings: Settings, shots: list[Shot], seed: int, at: Workplace) -> Network:
+        def load(name: str) -> Network:
+            torch.manual_seed(seed)
+            return new_network(name, self.image_size, settings.weights_dir)
+
+        if self.backbone:
+            return load(self.backbone)
+        accuracies = at.team.from_leader(compare_backbones(shots, load, seed, at) if at.team.leads else {})
+        chosen = best_backbone(accuracies)
+        if at.team.leads and accuracies:
+            results = ", ".join(f"{name} {accuracy:.1%}" for name, accuracy in accuracies.items())
+            note(f"Chose {chosen}. Few-shot accuracy before training: {results}")
+        return load(chosen)
 
 
 @dataclass(frozen=True)
@@ -71,10 +83,10 @@ def train(settings: Settings, start: Start, out: Path, options: TrainOptions) ->
             check_writable(out)
         progress = display if team.leads else no_progress
         with workplace(settings, out, start.cache, progress, team) as at:
-            network = start.network(settings, options.seed)
             data = (
                 load_with_notes(start.folder, progress) if team.leads else load_dataset(start.folder, with_test=False)
             )
+            network = start.network(settings, data.train, options.seed, at)
             result = train_base(network, data, out, options, at)
     if result is None:
         return
@@ -193,7 +205,8 @@ def open_encoder(
 def open_base(settings: Settings, name: str, cache: Path | None) -> Iterator[tuple[Base, Enroller]]:
     with tempfile.TemporaryDirectory() as scratch:
         if name in STARTERS:
-            base, network = make_starter(name == "imagenet", Path(scratch, name), settings.weights_dir)
+            backbone = settings.starter_backbone or DEFAULT_BACKBONE
+            base, network = make_starter(name, backbone, Path(scratch, name), settings.weights_dir)
         else:
             base = read_base(Path(name))
             network = load_network(base)

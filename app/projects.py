@@ -1,5 +1,6 @@
 """Creating, changing and deleting projects."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +11,20 @@ from geoshot.app import bases, catalogue, jobs, trash
 from geoshot.app.errors import conflict
 from geoshot.app.storage import file_digest, review_file
 from geoshot.app.store import Store
-from geoshot.app.tables import ProjectRow, ReviewRow, ShotRow, VersionRow
+from geoshot.app.tables import BaseRow, ProjectRow, ReviewRow, ShotRow, VersionRow
 from geoshot.app.versions import recipe_of
-from geoshot.model.base import STARTERS, read_base
+from geoshot.model.base import read_base
+from geoshot.model.starters import STARTERS, StarterBackbone
+
+logger = logging.getLogger(__name__)
 
 DEFAULT = "default"
 
 
-def create_project(store: Store, name: str, base_id: str, base_option: str | None = None) -> ProjectRow:
+def create_project(store: Store, name: str, base_id: str) -> ProjectRow:
     try:
         with store.database.write() as session:
-            session.add(project := ProjectRow(name=name, base_id=base_id, base_option=base_option))
+            session.add(project := ProjectRow(name=name, base_id=base_id))
             session.flush()
             session.add(VersionRow(project_id=project.id, number=0, base_id=base_id))
     except IntegrityError:
@@ -29,25 +33,47 @@ def create_project(store: Store, name: str, base_id: str, base_option: str | Non
 
 
 def prepare_default_project(store: Store) -> None:
-    """--base acts only when it differs from the last one given, so that a restart never undoes PUT /base.
+    """--base and --backbone act only when they differ from the last ones given, so a restart never undoes PUT /base.
 
     A file counts by its content: one that was trained again is a new base, and one that only moved is not.
     """
+    given = store.settings.base
+    backbone = store.settings.starter_backbone
     with store.database.alone("base"):
         with store.database.read() as session:
             project = session.scalar(select(ProjectRow).filter_by(name=DEFAULT))
-        given = store.settings.base or (None if project else "imagenet")
-        if given is None:
-            return
-        option = given if given in STARTERS else file_digest(read_base(Path(given)).path)
-        if project and project.base_option == option:
-            return
-        path = Path(given)
-        base_id = bases.starter_base(store, given) if option == given else bases.add_base(store, path, path.name)
+        option = given if given is None or given in STARTERS else file_digest(read_base(Path(given)).path)
         if project is None:
-            create_project(store, DEFAULT, base_id, option)
+            option = option or "imagenet"
+            project = create_project(store, DEFAULT, _base_named(store, given or option, backbone))
         else:
-            bases.replace_base(store, project.id, base_id, option)
+            new_base = given if option != project.base_option else None
+            new_backbone = backbone if backbone != project.backbone_option else None
+            if not (new_base or new_backbone):
+                return
+            _apply_options(store, project, new_base, new_backbone)
+        with store.database.change(project.id) as (_, stored):
+            stored.base_option = option or stored.base_option
+            stored.backbone_option = backbone or stored.backbone_option
+
+
+def _apply_options(store: Store, project: ProjectRow, base: str | None, backbone: StarterBackbone | None) -> None:
+    """Whichever of the two is None stays as the project has it."""
+    with store.database.read() as session:
+        base = base or session.get_one(BaseRow, project.base_id).starter
+    if base is None:
+        logger.warning("The default project keeps its trained base. --backbone %s applies to new projects.", backbone)
+        return
+    base_id = _base_named(store, base, backbone or bases.starter_backbone_of(store, project.base_id))
+    if base_id != project.base_id:
+        bases.replace_base(store, project.id, base_id)
+
+
+def _base_named(store: Store, base: str, backbone: StarterBackbone | None) -> str:
+    """The id of a starter, or of a file's base."""
+    if base in STARTERS:
+        return bases.starter_base(store, base, backbone)
+    return bases.add_base(store, Path(base), Path(base).name)
 
 
 def change_project(store: Store, project_id: str, changes: dict[str, Any]) -> None:

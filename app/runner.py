@@ -27,9 +27,9 @@ from geoshot.model.errors import GpuError, InputError
 from geoshot.model.export import graphs_of
 from geoshot.model.novel import Novel, Shot
 from geoshot.model.runtime import Runtime
+from geoshot.model.scoring.fitting import make_scorer
 from geoshot.model.sessions import Device
 from geoshot.training.activations import torch_device
-from geoshot.training.calibration import make_scorer
 from geoshot.training.encoder import Encoder
 from geoshot.training.enrolment import Enroller, Outcome
 from geoshot.training.quality import recall_by_class
@@ -227,7 +227,7 @@ def _quality(enroller: Enroller, outcome: Outcome, shots: int) -> dict[str, Any]
         "method": outcome.novel.fit.recipe.method,
         "fine_tuned": outcome.fine_tuned,
         "continued": outcome.continued,
-        "threshold": max(0, make_scorer(enroller.reference, outcome.novel).calibration.threshold),
+        "threshold": max(0, make_scorer(enroller.base_classes, outcome.novel).calibration.threshold),
         "anchors_changed": outcome.anchors_changed,
         "mean_recall": sum(measured) / len(measured) if measured else None,
         "recall": recall,

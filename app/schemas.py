@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from geoshot.app.tables import JobStatus, Scope
 from geoshot.model.novel import Method
+from geoshot.model.starters import Starter, StarterBackbone
 
 ProjectName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,62}$", examples=["shop"])]
 
@@ -198,13 +199,14 @@ class Project(Answer):
     threshold: float | None = Field(description="null to use the derived one")
     threshold_in_use: float
     review: bool
-    flip: bool
+    flip: bool | None = Field(description="null to learn from the shots which classes may be mirrored")
     created_at: datetime
 
 
 class NewProject(Request):
     name: ProjectName
-    base: Literal["imagenet", "none"] = "imagenet"
+    base: Starter = "imagenet"
+    backbone: StarterBackbone | None = Field(default=None, description="By default the server's, or else siglip2-b")
 
 
 class ProjectChange(Request):
@@ -212,7 +214,7 @@ class ProjectChange(Request):
     novel_prior: float | None = Field(default=None, gt=0, lt=1, description="For the published method")
     threshold: float | None = Field(default=None, ge=0, le=1)
     review: bool = False
-    flip: bool = True
+    flip: bool | None = None
 
 
 class Rename(Request):

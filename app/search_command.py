@@ -37,10 +37,10 @@ def search_loss(settings: Settings, start: Start, out: Path, training: TrainOpti
     check_writable(out)
     plot = out.with_name(f"{out.name}.png")
     with progress_display() as progress, workplace(settings, out, start.cache, progress) as at:
-        network = start.network(settings, training.seed)
         shots = load_with_notes(start.folder, progress).train
         others = load_with_notes(options.validation, progress).train if options.validation else None
         train, val = split_classes(shots, others, training.seed)
+        network = start.network(settings, train, training.seed, at)
         trial = prepare_trial(network, train, val, training, options.steps, at)
         log = at.folder / f"{fingerprint(train + val, network.trunk_id(), training, trial.rate, trial.steps)}.trials"
         processes = options.parallel or min(ROUND, at.team.cores)

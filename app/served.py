@@ -11,10 +11,10 @@ from geoshot.model.base import Base
 from geoshot.model.names import name_key
 from geoshot.model.novel import Novel, Shot, rows_of
 from geoshot.model.runtime import Runtime
-from geoshot.model.scoring import Scorer, Stream, is_known
+from geoshot.model.scoring.base_classes import BaseClasses
+from geoshot.model.scoring.rule import Scorer, Stream, is_known
 from geoshot.model.sessions import Session
 from geoshot.model.vectors import Floats
-from geoshot.training.calibration import Reference
 from geoshot.training.encoder import Encoder
 
 
@@ -23,7 +23,7 @@ class LoadedBase:
     id: str
     name: str
     file: Base
-    reference: Reference
+    classes: BaseClasses
     encoder: Encoder
     top: Session
 

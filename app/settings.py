@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from geoshot.model.errors import InputError
+from geoshot.model.starters import STARTER_BACKBONES, StarterBackbone
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +30,7 @@ class Settings(BaseSettings):
     root_path: str = Field(default="", pattern=r"^(/[A-Za-z0-9._~-]+)*$")
     data_dir: Path = Field(default_factory=_default_data_dir)
     base: str | None = None
+    backbone: str | None = None
     worker: bool = True
     database_url: SecretStr | None = None
     storage_url: str | None = None
@@ -62,6 +64,13 @@ class Settings(BaseSettings):
     @property
     def forced_precision(self) -> Literal["fp32"] | None:
         return None if self.precision == "auto" else self.precision
+
+    @property
+    def starter_backbone(self) -> StarterBackbone | None:
+        """Checked only when it is asked for, since `train` takes other names from the same variable."""
+        if self.backbone is None or self.backbone in STARTER_BACKBONES:
+            return self.backbone
+        raise InputError(f"A starter's backbone is {' or '.join(STARTER_BACKBONES)}, and not {self.backbone!r}.")
 
     @property
     def database(self) -> str:

@@ -59,7 +59,7 @@ class Table(DeclarativeBase):
 
 
 class BaseRow(Table):
-    """`starter` is "imagenet" or "none" for those two. `digest` is None once the file has been removed."""
+    """Only a starter has a `starter` and a `backbone`. `digest` is None once the file has been removed."""
 
     __tablename__ = "bases"
 
@@ -67,13 +67,15 @@ class BaseRow(Table):
     name: Mapped[str]
     digest: Mapped[str | None]
     starter: Mapped[str | None]
+    backbone: Mapped[str | None]
     created_at: Mapped[Created]
 
 
 class ProjectRow(Table):
     """`base_id` is what the next job builds on; the active version's base is what serves.
 
-    `revision` counts the changes that a replica has to follow. `base_option` is the last --base given.
+    `revision` counts the changes that a replica has to follow. `base_option` and `backbone_option` are the last
+    --base and --backbone given.
     """
 
     __tablename__ = "projects"
@@ -82,13 +84,14 @@ class ProjectRow(Table):
     name: Mapped[str] = mapped_column(unique=True)
     base_id: Mapped[str] = mapped_column(ForeignKey("bases.id"))
     base_option: Mapped[str | None]
+    backbone_option: Mapped[str | None]
     active_version: Mapped[int] = mapped_column(default=0)
     revision: Mapped[int] = mapped_column(default=0)
     method: Mapped[Method] = mapped_column(default="calibrated")
     novel_prior: Mapped[float | None]
     threshold: Mapped[float | None]
     review: Mapped[bool] = mapped_column(default=False)
-    flip: Mapped[bool] = mapped_column(default=True)
+    flip: Mapped[bool | None]
     created_at: Mapped[Created]
 
 

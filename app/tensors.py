@@ -19,7 +19,7 @@ from geoshot.app.errors import ApiError
 from geoshot.app.settings import Settings
 from geoshot.app.uploads import ImageLimits, Part, Upload
 from geoshot.model.errors import InputError
-from geoshot.model.scoring import Stream
+from geoshot.model.scoring.rule import Stream
 
 INPUTS = {"image": "BYTES"}
 OUTPUTS = {"label": "BYTES", "confidence": "FP32"}

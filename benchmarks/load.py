@@ -37,9 +37,9 @@ def started(command_for, health):
         port = free.getsockname()[1]
     http = httpx.Client(base_url=f"http://127.0.0.1:{port}", headers=HEADERS, timeout=3600, trust_env=False)
     began, quiet = time.perf_counter(), {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    process = psutil.Popen(
-        [sys.executable, *map(str, command_for(port))], env=os.environ | {"GEOSHOT_ADMIN_KEY": KEY}, **quiet
-    )
+    # The peer is built around ViT-S.
+    variables = {"GEOSHOT_BACKBONE": "vit-s"} | dict(os.environ) | {"GEOSHOT_ADMIN_KEY": KEY}
+    process = psutil.Popen([sys.executable, *map(str, command_for(port))], env=variables, **quiet)
     try:
         while not _answers(http, health):
             if process.poll() is not None or time.perf_counter() - began > 300:

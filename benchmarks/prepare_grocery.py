@@ -1,26 +1,84 @@
 """Lay out the Grocery Store data set as class folders of links.
 
-usage: python benchmarks/prepare_grocery.py GroceryStoreDataset OUT
+usage: python benchmarks/prepare_grocery.py GroceryStoreDataset OUT CACHE_DIR
 
-OUT/all has the 81 classes in train and test splits, and OUT/base the training images of the 41 even class ids.
+OUT/test is for reporting, and OUT/dev for every choice. Each has:
+
+  all/train, all/test   the 81 products
+  base                  the training photos of the 41 even class ids
+  packs                 each product's pack shot
+  packaged.txt          the names of the 31 cartons and tubs
+
+OUT/dev uses no test photo. The training photos come in runs of near copies, so a random split of them flatters every
+method. Each product's photos are clustered instead, and whole clusters are held out, along with `val.txt`.
 """
 
+import csv
+import hashlib
 import sys
+from collections import defaultdict
 from pathlib import Path
 
+import numpy as np
+from sklearn.cluster import AgglomerativeClustering
 
-def prepare(dataset: Path, out: Path) -> None:
-    for split in ("train", "test"):
-        for line in (dataset / f"{split}.txt").read_text().splitlines():
-            path, class_id, _ = line.split(", ")
-            photo = (dataset / path).resolve()
-            in_base = split == "train" and int(class_id) % 2 == 0
-            for folder in [out / "all" / split] + [out / "base"] * in_base:
-                link = folder / photo.parent.name / photo.name
-                link.parent.mkdir(parents=True, exist_ok=True)
-                link.unlink(missing_ok=True)
-                link.symlink_to(photo)
+from geoshot.app.offline import open_base
+from geoshot.app.settings import Settings
+from geoshot.model.novel import Shot
+from geoshot.model.vectors import unit
+from geoshot.training.activations import features_of
+
+PHOTOS_PER_CLUSTER = 4
+LEAST_TRAINING_SHARE = 0.42
+
+
+def read_split(dataset, split):
+    """Each product's photos, by its name."""
+    photos = defaultdict(list)
+    for line in (dataset / f"{split}.txt").read_text().splitlines():
+        path = dataset / line.split(", ")[0]
+        photos[path.parent.name].append(path)
+    return photos
+
+
+def link(photos, folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    for photo in photos:
+        # The splits number their files alike.
+        (folder / f"{len(list(folder.iterdir())):03}-{photo.name}").symlink_to(photo.resolve())
+
+
+def split_by_cluster(photos, enroller, random):
+    """Photos to train on, and the rest."""
+    shots = [Shot(str(path), None, hashlib.sha256(path.read_bytes()).hexdigest()) for path in photos]
+    features = unit(features_of(enroller.encoder.encode(shots), enroller.top))
+    count = max(2, len(photos) // PHOTOS_PER_CLUSTER)
+    clusters = AgglomerativeClustering(count).fit_predict(features)
+    train = []
+    for cluster in random.permutation(count)[:-1]:
+        if len(train) < max(5, LEAST_TRAINING_SHARE * len(photos)):
+            train += [photo for photo, own in zip(photos, clusters, strict=True) if own == cluster]
+    return train, [photo for photo in photos if photo not in train]
+
+
+def prepare(dataset, out, enroller):
+    train, val, test = (read_split(dataset, split) for split in ("train", "val", "test"))
+    with (dataset / "classes.csv").open() as file:
+        products = [(name, int(number), pack) for name, number, _, _, pack, _ in list(csv.reader(file))[1:]]
+    random = np.random.default_rng(0)
+    for name, number, pack in products:
+        dev_train, dev_test = split_by_cluster(train[name], enroller, random)
+        for part, own_train, own_test in (("test", train[name], test[name]), ("dev", dev_train, dev_test + val[name])):
+            link(own_train, out / part / "all" / "train" / name)
+            link(own_test, out / part / "all" / "test" / name)
+            link([dataset / pack.lstrip("/")], out / part / "packs" / name)
+            if number % 2 == 0:
+                link(own_train, out / part / "base" / name)
+    for part in ("test", "dev"):
+        (out / part / "packaged.txt").write_text("\n".join(name for name, _, pack in products if "Packages" in pack))
 
 
 if __name__ == "__main__":
-    prepare(Path(sys.argv[1], "dataset"), Path(sys.argv[2]))
+    source, out, cache = map(Path, sys.argv[1:])
+    with open_base(Settings(), "none", cache) as (_, enroller):
+        prepare(source / "dataset", out, enroller)

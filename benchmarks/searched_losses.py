@@ -11,8 +11,11 @@ import json
 from pathlib import Path
 from statistics import mean
 
-from geoshot.app.offline import Start, workplace
+import torch
+
+from geoshot.app.offline import workplace
 from geoshot.app.settings import Settings
+from geoshot.model.backbones import new_network
 from geoshot.training.datasets import load_dataset, no_progress
 from geoshot.training.loss_search import FINAL_LENGTH, prepare_trial, split_classes
 from geoshot.training.objective import METRIC_TERMS, LossSettings
@@ -46,7 +49,8 @@ def main():
     reports = [json.loads(file.read_bytes())["search"] for file in options.files]
     others = load_dataset(options.validation).train if options.validation else None
     train, val = split_classes(load_dataset(options.folder).train, others, seed=0)
-    network = Start(options.folder, options.backbone, options.image_size, None).network(Settings(), seed=0)
+    torch.manual_seed(0)
+    network = new_network(options.backbone, options.image_size)
     training = TrainOptions(learning_rate=reports[0]["learning_rate"], flip=not options.no_flip)
     with workplace(Settings(), options.files[0], options.cache_dir, no_progress) as at:
         trial = prepare_trial(network, train, val, training, reports[0]["steps"], at)

@@ -52,7 +52,7 @@ def write_tiny_base(path):
     from geoshot.model.backbones import arrays_of, split
     from geoshot.model.base import Backbone, Header, write_base
     from geoshot.model.export import graphs_of
-    from geoshot.model.scoring import Calibration
+    from geoshot.model.scoring.calibration import Calibration
 
     backbone = Backbone(name="test_vit", image_size=160, mean=(0.5,) * 3, std=(0.5,) * 3)
     with torch.random.fork_rng([]):

@@ -5,17 +5,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import httpx2
 import timm
 import torch
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from safetensors import SafetensorError
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
-from geoshot.model.base import Arrays, Backbone, Base
+from geoshot.model import siglip
+from geoshot.model.base import SIDES, Arrays, Backbone, Base, with_sides
 from geoshot.model.cnn import CnnTop, CnnTrunk
 from geoshot.model.errors import InputError
 from geoshot.model.parts import Top, Trunk
 from geoshot.model.scratch import ARCHITECTURES, LARGEST_C64F_IMAGE
+from geoshot.model.siglip import prior
+from geoshot.model.siglip.download import vision_tower_file
+from geoshot.model.siglip.network import SiglipTop, SiglipTrunk, create_tower, load_tower
 from geoshot.model.vit import VitTop, VitTrunk
 
 SHORT_NAMES = {
@@ -28,7 +34,7 @@ SHORT_NAMES = {
     "resnet18": "resnet18.a1_in1k",
 }
 _WEIGHTS_FILE = "model.safetensors"
-_PRETRAINED_SIZE = 224
+PRETRAINED_SIZE = 224
 
 
 @dataclass(frozen=True)
@@ -50,26 +56,19 @@ class Network:
 
 def new_network(name: str, image_size: int | None, weights_dir: Path | None = None) -> Network:
     """What stage 1 starts from: pretrained weights, or random ones for the papers' networks."""
-    if name not in ARCHITECTURES:
-        return split_checked(*load_pretrained(name, image_size or _PRETRAINED_SIZE, weights_dir))
-    size = image_size or ARCHITECTURES[name].image_size
-    return _untrained(Backbone(name=name, image_size=size, mean=(0.5,) * 3, std=(0.25,) * 3))
+    if name in ARCHITECTURES:
+        size = image_size or ARCHITECTURES[name].image_size
+        return _untrained(Backbone(name=name, image_size=size, mean=(0.5,) * 3, std=(0.25,) * 3))
+    network = split_checked(*load_pretrained(name, image_size or PRETRAINED_SIZE, weights_dir))
+    if isinstance(network.top.body, SiglipTop):
+        network.top.body.metric.copy_(torch.from_numpy(prior.metric()))
+    return network
 
 
 def load_pretrained(name: str, image_size: int, weights_dir: Path | None = None) -> tuple[Backbone, Any]:
     """The whole timm network, with weights from `weights_dir` if given and from the model hub otherwise."""
-    name = SHORT_NAMES.get(name, name)
-    try:
-        config = timm.models.get_pretrained_cfg(name) if timm.is_model(name) else None
-    except RuntimeError:
-        config = None
-    if config is None or not config.hf_hub_id:
-        names = ", ".join([*SHORT_NAMES, *ARCHITECTURES])
-        raise InputError(f"Unknown backbone {name!r}. Use {names} or a pretrained timm model's name.")
-    name = config.hf_hub_id.removeprefix("timm/")
-    backbone = Backbone(name=name, image_size=image_size, mean=config.mean, std=config.std)
-    source = {"file": _find_weights(name, weights_dir), "custom_load": False}
-    whole = _create(backbone, pretrained=True, pretrained_cfg_overlay=source)
+    load = _load_siglip if name == siglip.NAME else _load_from_timm
+    backbone, whole = load(SHORT_NAMES.get(name, name), image_size, weights_dir)
     if isinstance(whole, VisionTransformer) and image_size % (patch := whole.patch_embed.patch_size[0]):
         raise InputError(
             f"The image size for {name} must be a multiple of {patch}, such as {image_size // patch * patch}."
@@ -82,7 +81,10 @@ def split(backbone: Backbone, whole: Any) -> Network:
     width = whole.eval().head_hidden_size
     trunk: nn.Module
     top: nn.Module
-    if isinstance(whole, VisionTransformer) and whole.global_pool == "token":
+    if backbone.name == siglip.NAME:
+        top = SiglipTop(whole)
+        trunk = SiglipTrunk(whole)
+    elif isinstance(whole, VisionTransformer) and whole.global_pool == "token":
         top = VitTop(whole)
         trunk = VitTrunk(whole)
     else:
@@ -122,6 +124,8 @@ def arrays_of(module: nn.Module) -> Arrays:
 
 def load_arrays(module: nn.Module, arrays: Arrays) -> None:
     targets = _floats(module)
+    if SIDES in targets and "centre" in arrays:
+        arrays = with_sides(arrays)
     if {name: array.shape for name, array in arrays.items()} != {name: t.shape for name, t in targets.items()}:
         raise InputError("The stored weights do not fit the backbone that the base names.")
     for name, target in targets.items():
@@ -135,7 +139,7 @@ def _untrained(backbone: Backbone) -> Network:
         parts = ARCHITECTURES[backbone.name].build(backbone.image_size)
         return _assembled(backbone, parts.trunk, parts.top, parts.width)
     # A name such as "hf-hub:..." in a base file must not make timm fetch anything.
-    if not timm.is_model(backbone.name):
+    if backbone.name != siglip.NAME and not timm.is_model(backbone.name):
         raise InputError(f"The base needs the backbone {backbone.name!r}, which the installed timm lacks.")
     return split(backbone, _create(backbone, pretrained=False))
 
@@ -151,23 +155,51 @@ def _floats(module: nn.Module) -> dict[str, Tensor]:
 
 
 def _create(backbone: Backbone, **options: Any) -> Any:
+    if backbone.name == siglip.NAME:
+        return create_tower(backbone.image_size)
     if backbone.name.startswith(("vit_", "deit_", "deit3_")):
         options["img_size"] = backbone.image_size
     return timm.create_model(backbone.name, **options)
 
 
-def _find_weights(name: str, weights_dir: Path | None) -> str:
+def _load_siglip(name: str, image_size: int, weights_dir: Path | None) -> tuple[Backbone, Any]:
+    backbone = Backbone(name=name, image_size=image_size, mean=(0.5,) * 3, std=(0.5,) * 3)
+    whole = _create(backbone)
+    file = _find_weights(name, siglip.REPOSITORY, weights_dir)
+    try:
+        load_tower(whole, file)
+    except (SafetensorError, RuntimeError) as error:
+        raise InputError(f"{file} is damaged, or does not hold the weights of {siglip.REPOSITORY}.") from error
+    return backbone, whole
+
+
+def _load_from_timm(name: str, image_size: int, weights_dir: Path | None) -> tuple[Backbone, Any]:
+    try:
+        config = timm.models.get_pretrained_cfg(name) if timm.is_model(name) else None
+    except RuntimeError:
+        config = None
+    if config is None or not config.hf_hub_id:
+        names = ", ".join([siglip.NAME, *SHORT_NAMES, *ARCHITECTURES])
+        raise InputError(f"Unknown backbone {name!r}. Use {names} or a pretrained timm model's name.")
+    name = config.hf_hub_id.removeprefix("timm/")
+    backbone = Backbone(name=name, image_size=image_size, mean=config.mean, std=config.std)
+    source = {"file": _find_weights(name, f"timm/{name}", weights_dir), "custom_load": False}
+    return backbone, _create(backbone, pretrained=True, pretrained_cfg_overlay=source)
+
+
+def _find_weights(name: str, repository: str, weights_dir: Path | None) -> str:
     if weights_dir is not None:
         path = weights_dir / name / _WEIGHTS_FILE
         if not path.is_file():
-            raise InputError(f"{path} is missing. Download it from https://huggingface.co/timm/{name}.")
+            raise InputError(f"{path} is missing. Download it from https://huggingface.co/{repository}.")
         return str(path)
-    if isinstance(cached := try_to_load_from_cache(f"timm/{name}", _WEIGHTS_FILE), str):
-        return cached
     try:
-        return str(hf_hub_download(f"timm/{name}", _WEIGHTS_FILE))
-    except OSError as error:
+        if name == siglip.NAME:
+            return str(vision_tower_file())
+        cached = try_to_load_from_cache(repository, _WEIGHTS_FILE)
+        return cached if isinstance(cached, str) else str(hf_hub_download(repository, _WEIGHTS_FILE))
+    except (OSError, httpx2.HTTPError) as error:
         raise InputError(
-            f"Cannot download timm/{name} from the model hub ({type(error).__name__}). "
+            f"Cannot download {repository} from the model hub ({type(error).__name__}: {error}). "
             f"Without a network, put its weights at DIR/{name}/{_WEIGHTS_FILE} and pass --weights-dir DIR."
         ) from error

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from safetensors import SafetensorError, safe_open
@@ -12,13 +13,14 @@ from safetensors.numpy import save
 
 from geoshot.model.errors import InputError
 from geoshot.model.files import write_atomically
-from geoshot.model.scoring import Calibration
+from geoshot.model.scoring.calibration import Calibration
 
 type Arrays = dict[str, NDArray[Any]]
 
-FORMAT_VERSION = 1
-STARTERS = ("imagenet", "none")
+FORMAT_VERSION = 2
 _HEADER_KEY = "geoshot"
+# The array of a transformer's top that tells mirror images apart, and its number of columns.
+SIDES, SIDE_DIRECTIONS = "sides", 32
 
 
 class Backbone(BaseModel):
@@ -54,6 +56,11 @@ class Base:
         with safe_open(self.path, "numpy") as file:
             names = [name for name in file.keys() if name.startswith(f"{group}.")]  # noqa: SIM118
             return {name.removeprefix(f"{group}."): file.get_tensor(name) for name in names}
+
+
+def with_sides(top: Arrays) -> Arrays:
+    """A top that was stored in format 1 has no such array, which is the same as one of zeros."""
+    return {SIDES: np.zeros((len(top["centre"]), SIDE_DIRECTIONS), np.float32)} | top
 
 
 def write_base(path: Path, header: Header, **groups: Arrays) -> Base:

@@ -16,7 +16,7 @@ from geoshot.model.sessions import RUNTIME_VERSION, Device
 Precision = Literal["int8", "fp16", "fp32"]
 
 # Raise this when a change to the export makes cached graphs wrong.
-_GRAPH_VERSION = 1
+_GRAPH_VERSION = 2
 
 
 class Report(BaseModel):

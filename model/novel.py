@@ -12,18 +12,18 @@ from geoshot.model.base import Arrays
 from geoshot.model.errors import InputError
 from geoshot.model.vectors import Floats
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Method = Literal["calibrated", "published"]
 
 
 class Recipe(BaseModel):
-    """The settings of a project that change what stage 2 learns."""
+    """The settings of a project that change what stage 2 learns. With `flip` None, the shots decide for each class."""
 
     model_config = ConfigDict(frozen=True)
 
     method: Method = "calibrated"
-    flip: bool = True
+    flip: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,8 @@ class Shot:
 class Classes:
     """One row a class or negative.
 
-    `weights` belong to the novel top and `prototypes` to the whitened base top. `rival` is the cosine with the
-    prototype that nine in ten shots of other classes stay under, and `cohesion` the base top's mean cosine between two
-    of its own shots. Both are NaN if unknown.
+    `weights` belong to the novel top and `prototypes` to the whitened base top. `cohesion` is the base top's mean
+    cosine between two of its shots, and NaN if it has only one.
     """
 
     ids: NDArray[np.str_]
@@ -55,8 +54,6 @@ class Classes:
     weights: Floats
     prototypes: Floats
     cohesion: Floats
-    rival: Floats
-    trained_in: NDArray[np.int64]
 
 
 @dataclass(frozen=True)
@@ -82,9 +79,7 @@ class Fit(BaseModel):
 
     format: int = FORMAT_VERSION
     recipe: Recipe = Recipe()
-    generation: int = Field(default=0, description="How many jobs in a row the top has been through")
-    drift: float = Field(default=0.0, description="How far fine-tuning lowered the novel stream's cosines")
-    scale: float | None = Field(default=None, description="Honest scale among the novel classes, if it could be fitted")
+    trained_shots: int = Field(default=0, description="How many shots the top was trained on")
 
 
 @dataclass(frozen=True)
@@ -102,7 +97,8 @@ class Novel:
     fit: Fit = field(default_factory=Fit)
 
     def to_bytes(self) -> bytes:
-        tensors = {"directions": self.directions, "held_out": self.held_out, "fit": _bytes(self.fit.model_dump_json())}
+        fit = self.fit.model_copy(update={"format": FORMAT_VERSION})
+        tensors = {"directions": self.directions, "held_out": self.held_out, "fit": _bytes(fit.model_dump_json())}
         tensors |= {f"top.{name}": array for name, array in self.top.items()}
         for prefix, table in (("classes", self.classes), ("shots", self.shots)):
             for name, column in vars(table).items():
@@ -117,12 +113,14 @@ class Novel:
         if fit.format > FORMAT_VERSION:
             raise InputError(f"This version has format {fit.format}, which needs a newer geoshot.")
 
-        def group(prefix: str) -> dict[str, Any]:
-            found = {name.removeprefix(prefix): array for name, array in tensors.items() if name.startswith(prefix)}
-            return {name: _texts(array) if array.dtype == np.uint8 else array for name, array in found.items()}
+        def table(prefix: str, kind: Any) -> Any:
+            columns = (tensors[f"{prefix}.{column.name}"] for column in fields(kind))
+            return kind(*(_texts(array) if array.dtype == np.uint8 else array for array in columns))
 
-        classes, shots = Classes(**group("classes.")), ShotRecords(**group("shots."))
-        return cls(classes, shots, tensors["directions"], tensors["held_out"], group("top."), fit)
+        classes = table("classes", Classes)
+        shots = table("shots", ShotRecords)
+        top = {name.removeprefix("top."): array for name, array in tensors.items() if name.startswith("top.")}
+        return cls(classes, shots, tensors["directions"], tensors["held_out"], top, fit)
 
     @classmethod
     def empty(cls, held_out: Floats, recipe: Recipe) -> "Novel":
@@ -131,7 +129,7 @@ class Novel:
         counts, numbers = np.zeros(0, np.int64), np.zeros(0, np.float32)
         vectors = np.zeros((0, width), np.float32)
         halves = vectors.astype(np.float16)
-        classes = Classes(text, flags, counts, vectors, vectors, numbers, numbers, counts)
+        classes = Classes(text, flags, counts, vectors, vectors, numbers)
         records = ShotRecords(text, text, halves, halves, flags, text)
         return cls(classes, records, np.zeros((width, 0), np.float32), held_out, fit=Fit(recipe=recipe))
 

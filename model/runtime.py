@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from geoshot.model.base import Arrays
+from geoshot.model.base import Arrays, with_sides
 from geoshot.model.graphs import Graphs
 from geoshot.model.images import Pixels
 from geoshot.model.sessions import Device, Session, Value, as_value, gpu_errors, open_top, open_trunk
@@ -32,6 +32,7 @@ class Runtime:
             self._wide_trunk = open_trunk(graphs.trunk, device, min(cores, _MAX_THREADS_PER_IMAGE))
 
     def open_top(self, weights: Arrays) -> Session:
+        weights = with_sides(weights)
         return open_top(self._top_graph, self.device, {name: weights[name] for name in self.report.top_weights})
 
     def warm(self, tops: Sequence[Session]) -> None:
@@ -60,7 +61,8 @@ class Runtime:
     def top_features(self, activations: NDArray[Any], top: Session) -> Floats:
         """Unit features [N, D] of cached activations."""
         batches = (
-            activations[at : at + _TOP_BATCH].astype(np.float32) for at in range(0, len(activations), _TOP_BATCH)
+            activations[at : at + _TOP_BATCH].astype(np.float32, copy=False)
+            for at in range(0, len(activations), _TOP_BATCH)
         )
         features: Floats = unit(np.concatenate([top.run(["features"], {"activations": rows})[0] for rows in batches]))
         return features

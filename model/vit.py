@@ -21,15 +21,20 @@ class VitTrunk(nn.Module):
         network.norm = network.fc_norm = network.head = nn.Identity()
 
     def forward(self, pixels: Tensor) -> Tensor:
-        network = self.network
-        tokens = network.norm_pre(network._pos_embed(network.patch_embed(pixels)))
-        for block in network.blocks:
-            tokens = tokens + block.ls1(_attend(block.attn, block.norm1(tokens)))
-            tokens = tokens + block.ls2(block.mlp(block.norm2(tokens)))
+        tokens = run_blocks(self.network, pixels)
         return torch.cat([tokens[:, :1], F.layer_norm(tokens, (int(tokens.shape[2]),), eps=self.last_eps)], 1)
 
     def blocks(self) -> list[nn.Module]:
         return list(self.network.blocks)
+
+
+def run_blocks(network: Any, pixels: Tensor) -> Tensor:
+    """The tokens [N, T, D] after a timm vision transformer's last block."""
+    tokens: Tensor = network.norm_pre(network._pos_embed(network.patch_embed(pixels)))
+    for block in network.blocks:
+        tokens = tokens + block.ls1(_attend(block.attn, block.norm1(tokens)))
+        tokens = tokens + block.ls2(block.mlp(block.norm2(tokens)))
+    return tokens
 
 
 def _attend(attention: Any, tokens: Tensor) -> Tensor:

@@ -19,11 +19,13 @@ import httpx
 import psutil
 import pytest
 import skimage.data
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from stack import SEARCH_PATH, environment, eventually, free_ports
 
 SUBJECTS = ("astronaut", "coffee", "cat", "rocket", "brick", "grass", "gravel", "coins", "immunohistochemistry", "text")
+# Tests run on the small network unless they say otherwise. An empty setting counts as unset.
+QUICK = {"backbone": "vit-s"}
 AWKWARD_NAMES = [
     *("AC/DC", "what?", "50% off", "[test]", "a+b", "C#", "x/shots", "cre\u0300me bru\u0302le\u0301e", "牛奶"),
     *("👩‍🔬", "007", "null", "<b>x</b>", "=1+1", "%2F", "../up", "CON", ".hidden", "a\\b", "notes.txt"),
@@ -51,6 +53,17 @@ def photo(subject, number=0):
 
 def photos(subject, count, start=0):
     return [photo(subject, number) for number in range(start, start + count)]
+
+
+def arrow(side, number):
+    """Points "left" or "right", in a colour, size, place and background of its own."""
+    draw = random.Random(f"{side}{number}")
+    image = Image.new("RGB", (256, 256), tuple(draw.randint(170, 255) for _ in range(3)))
+    x, y, size = draw.randint(105, 150), draw.randint(90, 165), draw.uniform(60, 95)
+    outline = [(-1, -0.2), (0.2, -0.2), (0.2, -0.6), (1, 0), (0.2, 0.6), (0.2, 0.2), (-1, 0.2)]
+    corners = [(x + size * across * (1 if side == "right" else -1), y + size * down) for across, down in outline]
+    ImageDraw.Draw(image).polygon(corners, tuple(draw.randint(0, 140) for _ in range(3)))
+    return encode(image, quality=90)
 
 
 def png_declaring(width, height):
@@ -88,7 +101,7 @@ def lacking(reason):
 
 def geoshot(*arguments, **settings):
     command = [sys.executable, "-m", "geoshot.app", *map(str, arguments)]
-    return subprocess.run(command, env=environment(**settings), capture_output=True, text=True, timeout=600)
+    return subprocess.run(command, env=environment(**QUICK | settings), capture_output=True, text=True, timeout=600)
 
 
 class Api(httpx.Client):
@@ -142,7 +155,7 @@ class Server:
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", "geoshot.app", "serve"],
-                env=environment(data_dir=self.data_dir, port=self.port, **self.settings),
+                env=environment(data_dir=self.data_dir, port=self.port, **QUICK | self.settings),
                 stdout=log,
                 stderr=log,
             )
@@ -160,9 +173,9 @@ class Server:
         self.process.terminate()
         self.process.wait(60)
 
-    def new_project(self, base="none"):
+    def new_project(self, base="none", **fields):
         name = uuid.uuid4().hex[:8]
-        self.api.post("/projects", json={"name": name, "base": base}).raise_for_status()
+        self.api.post("/projects", json={"name": name, "base": base} | fields).raise_for_status()
         return Api(self.url, self.key, name)
 
     def worker(self):

@@ -11,6 +11,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from geoshot.model.parts import Top
+from geoshot.model.vectors import Floats
+
 MEMORY_LIMIT = 2 * 2**30
 # A training step sees this share of a ViT's patch tokens, drawn anew each time: an augmentation that also saves work.
 _TOKENS_SEEN = 0.3
@@ -19,6 +22,14 @@ _BATCH = 32
 
 def torch_device(name: str) -> torch.device:
     return torch.device("cuda" if name == "cuda" and torch.cuda.is_available() else "cpu")
+
+
+@torch.no_grad()
+def features_of(rows: Iterable[NDArray[Any]], top: Top) -> Floats:
+    """For activations that are needed only once, and so are not kept."""
+    device = top.centre.device
+    batches = (torch.from_numpy(np.stack(batch)).to(device).float() for batch in itertools.batched(rows, _BATCH))
+    return torch.cat([top(batch) for batch in batches]).cpu().numpy()
 
 
 class Activations:
@@ -55,7 +66,7 @@ class Activations:
             return self.tensor.index_select(0, rows).to(self.device).float()
         count, width = self.tensor.shape[1:]
         lots = torch.rand(len(rows), count, device=rows.device)
-        lots[:, 0], lots[:, 1] = 3, 2  # The class token, raw and standardised, keeps its two places.
+        lots[:, 0], lots[:, 1] = 3, 2  # A ViT's class token, raw and standardised, keeps its two places.
         tokens = rows[:, None] * count + lots.topk(2 + round((count - 2) * _TOKENS_SEEN)).indices
         taken = self.tensor.view(-1, width).index_select(0, tokens.flatten())
         return taken.view(len(rows), -1, width).to(self.device).float()

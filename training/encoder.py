@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from geoshot.model.errors import InputError
-from geoshot.model.images import Pixels, decode
+from geoshot.model.images import Pixels
 from geoshot.model.novel import Shot
 from geoshot.model.runtime import Runtime
 from geoshot.model.vectors import Halves
-from geoshot.training.augment import augmented
+from geoshot.training.augment import PLAIN, View, render
 
 _VIEWS_AT_ONCE = 128
 
@@ -53,42 +53,38 @@ class Encoder:
     def __init__(self, runtime: Runtime, read: Callable[[Shot], bytes], cache: ActivationCache | None = None) -> None:
         self.runtime, self._read, self._cache = runtime, read, cache
 
-    def encode(self, shots: Sequence[Shot], views: Sequence[int] | None = None, flip: bool = True) -> Iterator[Halves]:
-        """Each shot's number of `views` (one if not given), in order. The first is the photo as it is."""
+    def encode(self, shots: Sequence[Shot], views: Sequence[Sequence[View]] | None = None) -> Iterator[Halves]:
+        """Each shot's `views`, in order. If none are given, each photo as it is."""
         with ThreadPoolExecutor(self.runtime.cores) as pool:
-            waiting: list[tuple[Shot, int]] = []
-            for shot, count in zip(shots, [1] * len(shots) if views is None else views, strict=True):
-                waiting.append((shot, count))
-                if sum(count for _, count in waiting) >= _VIEWS_AT_ONCE:
-                    yield from self._encode_some(waiting, flip, pool)
+            waiting: list[tuple[Shot, Sequence[View]]] = []
+            for request in zip(shots, [[PLAIN]] * len(shots) if views is None else views, strict=True):
+                waiting.append(request)
+                if sum(len(wanted) for _, wanted in waiting) >= _VIEWS_AT_ONCE:
+                    yield from self._encode_some(waiting, pool)
                     waiting = []
-            yield from self._encode_some(waiting, flip, pool)
+            yield from self._encode_some(waiting, pool)
 
-    def _encode_some(self, wanted: list[tuple[Shot, int]], flip: bool, pool: ThreadPoolExecutor) -> Iterator[Halves]:
-        def name(number: int) -> str:
-            return f"{number}f" if flip and number % 2 else str(number)
+    def _encode_some(self, requests: list[tuple[Shot, Sequence[View]]], pool: ThreadPoolExecutor) -> Iterator[Halves]:
+        def look_up(request: tuple[Shot, Sequence[View]]) -> tuple[list[Any], list[Pixels]]:
+            shot, views = request
+            found = [self._cache.get(shot.digest, view.name) if self._cache else None for view in views]
+            missing = [view for view, hit in zip(views, found, strict=True) if hit is None]
+            return found, self._pixels(shot, missing)
 
-        def look_up(request: tuple[Shot, int]) -> tuple[list[Any], list[Pixels]]:
-            shot, count = request
-            found = [self._cache.get(shot.digest, name(number)) if self._cache else None for number in range(count)]
-            return found, self._pixels(shot, [number for number, hit in enumerate(found) if hit is None], flip)
-
-        looked_up = list(pool.map(look_up, wanted))
+        looked_up = list(pool.map(look_up, requests))
         fresh = self.runtime.encode([view for _, pixels in looked_up for view in pixels], pool)
-        for (shot, _), (found, _) in zip(wanted, looked_up, strict=True):
-            for number, activations in enumerate(found):
+        for (shot, views), (found, _) in zip(requests, looked_up, strict=True):
+            for view, activations in zip(views, found, strict=True):
                 if activations is None:
                     activations = next(fresh)
                     if self._cache:
-                        self._cache.put(shot.digest, name(number), activations)
+                        self._cache.put(shot.digest, view.name, activations)
                 yield activations
 
-    def _pixels(self, shot: Shot, numbers: list[int], flip: bool) -> list[Pixels]:
-        if not numbers:
+    def _pixels(self, shot: Shot, views: list[View]) -> list[Pixels]:
+        if not views:
             return []
-        data, size = self._read(shot), self.runtime.report.image_size
         try:
-            plain = [decode(data, size)] if numbers[0] == 0 else []
-            return plain + augmented(data, size, numbers[len(plain) :], flip)
+            return render(self._read(shot), self.runtime.report.image_size, views)
         except InputError as error:
             raise InputError(f"The shot {shot.id} {error}.") from error

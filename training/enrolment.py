@@ -1,4 +1,4 @@
-"""One run of enrolment: from all of a project's shots to a checked version."""
+"""One job's training: from all of a project's shots to a checked version."""
 
 import copy
 from collections.abc import Callable
@@ -12,23 +12,24 @@ from torch import Tensor
 
 from geoshot.model.backbones import arrays_of, load_arrays
 from geoshot.model.base import Base
-from geoshot.model.novel import Classes, Fit, Novel, Recipe, Shot, ShotRecords, joined, rows_of
+from geoshot.model.novel import Classes, Fit, Novel, Recipe, Shot, ShotRecords, joined
 from geoshot.model.parts import Top
 from geoshot.model.probes import probe_pixels
+from geoshot.model.scoring.base_classes import BaseClasses
+from geoshot.model.scoring.initial import centres_of, cohesions_of
 from geoshot.model.vectors import Floats, unit, whiten
 from geoshot.training.activations import Activations, torch_device
-from geoshot.training.calibration import Reference, fit_scale, partners
+from geoshot.training.augment import PLAIN, View, training_views
 from geoshot.training.datasets import Progress, counted, no_progress
 from geoshot.training.encoder import Encoder
-from geoshot.training.initial import centres_of, cohesion_of
+from geoshot.training.mirrors import emphasise_sides, mirror_classes
+from geoshot.training.optimise import OnProgress
 from geoshot.training.plan import Plan, make_plan
 from geoshot.training.published import published_margin, published_rates
-from geoshot.training.quality import FOLDS, Views, anchors_changed, leave_out, merit
+from geoshot.training.quality import anchors_changed, cross_validated, passes_check
 from geoshot.training.stage2 import Examples, Stage2, Tuning
 from geoshot.training.whitening import whitening_directions
 
-# Fewer left-out shots than this say too little about how sure the novel stream should be.
-_SHOTS_TO_FIT_A_SCALE = 20
 # Mean cosine between the probe photos' features before and after. Unrelated features would give about 0.
 _LEAST_RETENTION = 0.25
 
@@ -48,12 +49,14 @@ class Enroller:
 
     def __init__(self, base: Base, top: Top, encoder: Encoder, spill_to: Path | None = None) -> None:
         self.device = torch_device(encoder.runtime.device)
-        self.reference, self.encoder, self.spill_to = Reference.of(base), encoder, spill_to
+        self.base_classes = BaseClasses.of(base)
+        self.encoder = encoder
+        self.spill_to = spill_to
         self.top = copy.deepcopy(top).to(self.device)
         probes = list(probe_pixels(base.header.backbone.image_size))
         with ThreadPoolExecutor(encoder.runtime.cores) as pool:
             self.probes = Activations(encoder.runtime.encode(probes, pool), len(probes), self.device)
-        self._remembered: dict[tuple[str, int, bool], Floats] = {}
+        self._remembered: dict[tuple[str, View], Floats] = {}
         self.anchors: Examples | None = None
         self.held_out: Activations | None = None
         if stored := base.arrays("anchors"):
@@ -73,25 +76,28 @@ class Enroller:
     ) -> Outcome:
         """`names` are the classes', by id."""
         if not shots:
-            return Outcome(Novel.empty(self.reference.held_out, recipe), False, False, None)
+            return Outcome(Novel.empty(self.base_classes.held_out, recipe), False, False, None)
         torch.manual_seed(len(shots))
 
         def on_progress(done: float, losses: dict[str, float]) -> None:
             on_losses(losses)
             progress("Training", done, 1)
 
+        base = self.base_classes.with_names(names or {})
         plan = make_plan(shots, previous, recipe)
-        run = _Run(self, self.reference.with_names(names or {}), plan, recipe, progress)
-        top = run.starting_top()
-        stage = run.stage(tuning or Tuning())
-        fit = stage.fit_as_published if recipe.method == "published" else stage.fit
-        weights = fit(top, self.tensor(run.views.centres(run.features(top))), plan.steps, on_progress)
-        novel, fine_tuned = run.check(top, _array(weights))
-        return Outcome(novel, fine_tuned, plan.previous is not None, anchors_changed(run.reference, novel))
+        run = _Run(self, base, plan, recipe, progress)
+        fine_tuned = True
+        if recipe.method == "published":
+            novel = run.as_published(tuning or Tuning(), on_progress)
+        elif plan.previous:
+            novel = run.added_to(plan.previous)
+        else:
+            novel, fine_tuned = run.afresh(tuning or Tuning(), on_progress)
+        novel = replace(novel, shots=cross_validated(base, novel))
+        return Outcome(novel, fine_tuned, plan.previous is not None, anchors_changed(base, novel))
 
-    def base_features(self, activations: Activations, shots: list[Shot], views: list[int], flip: bool) -> Floats:
-        """Of each view. Most were in the last run too, so that run's are remembered."""
-        keys = [(shot.digest, view, flip) for shot, count in zip(shots, views, strict=True) for view in range(count)]
+    def base_features(self, activations: Activations, keys: list[tuple[str, View]]) -> Floats:
+        """Of each view, by its file's digest. Most were in the last run too, so that run's are remembered."""
         known = self._remembered
         if new := [row for row, key in enumerate(keys) if key not in known]:
             features = _array(activations.features(self.top, torch.tensor(new)))
@@ -104,175 +110,136 @@ class Enroller:
 
 
 class _Run:
-    """The working classes' views, and the initial weights that a fine-tuned result has to beat."""
+    """The views of the plan's shots. `labels` are their class numbers, and `plain` the rows that are not augmented."""
 
-    def __init__(
-        self, enroller: Enroller, reference: Reference, plan: Plan, recipe: Recipe, progress: Progress
-    ) -> None:
-        self.enroller, self.plan, self.recipe, self.reference = enroller, plan, recipe, reference
-        self.previous = plan.previous or Novel.empty(self.reference.held_out, recipe)
-        self.ids = plan.working_set(self._rough_prototypes)
-        self.shots = [shot for group in self.ids for shot in plan.groups[group]]
-        counts = plan.views(self.ids)
-        self.views = Views.of([len(plan.groups[group]) for group in self.ids], counts)
-        encoded = counted(enroller.encoder.encode(self.shots, counts, recipe.flip), sum(counts), progress)
+    def __init__(self, enroller: Enroller, base: BaseClasses, plan: Plan, recipe: Recipe, progress: Progress) -> None:
+        self.enroller = enroller
+        self.base = base
+        self.plan = plan
+        self.recipe = recipe
+        self.shots = [shot for group in plan.groups.values() for shot in group]
+        self.leans: dict[str, Floats] = {}
+        if not recipe.flip:
+            # A job's progress never goes back, so this names its phase and counts for nothing.
+            self.leans = mirror_classes(
+                plan.groups, enroller.encoder, enroller.top, lambda phase, *_: progress(phase, 0, 1)
+            )
+        # Cropping and turning, too, can move a thing to the other side.
+        views = [
+            [PLAIN] if shot.group in self.leans else training_views(plan.view_count(shot), recipe.flip is not False)
+            for shot in self.shots
+        ]
+        counts = [len(own) for own in views]
+        sizes = [len(group) for group in plan.groups.values()]
+        self.labels = np.repeat(np.repeat(np.arange(len(sizes)), sizes), counts)
+        self.plain = np.cumsum(counts) - counts
+        encoded = counted(enroller.encoder.encode(self.shots, views), sum(counts), progress)
         self.activations = Activations(encoded, sum(counts), enroller.device, enroller.spill_to)
-        self.base_features = enroller.base_features(self.activations, self.shots, counts, recipe.flip)
-        self.resting: Classes = rows_of(self.previous.classes, ~np.isin(self.previous.classes.ids, self.ids))
-        # A trained base has whitened its top already. Resting weights are tied to the whitening that they have.
-        self.whitens = enroller.anchors is None and recipe.method != "published" and not len(self.resting.ids)
-        self.directions = self._whitening(None)
-        self.whitened = whiten(self.base_features, self.directions)
+        keys = [(shot.digest, view) for shot, own in zip(self.shots, views, strict=True) for view in own]
+        self.base_features = enroller.base_features(self.activations, keys)
 
-    def features(self, top: Top) -> Floats:
-        return _array(self.activations.features(top))
+    def afresh(self, tuning: Tuning, on_progress: OnProgress) -> tuple[Novel, bool]:
+        """The fine-tuned version, or the initial weights if it fails the check, and whether it is the former."""
+        start = copy.deepcopy(self.enroller.top)
+        directions = self.base_features[:0].T
+        features = self.base_features
+        if self.base.is_starter:  # A trained base has centred and whitened its top already.
+            directions = self._centre_and_whiten(start)
+            features = _array(start.finish(self.enroller.tensor(self.base_features)))
+        initial = self._version(start, directions, features)
+        top = copy.deepcopy(start)
+        self._stage(tuning).fit(top, self.enroller.tensor(initial.classes.weights), self.plan.steps, on_progress)
+        retention = self._retention(start, top)
+        # WCFC has drawn each weight to the mean of its class. Taking the mean itself puts the class on a par with
+        # those that are posted later, which have nothing else.
+        tuned = self._version(top, directions, self._features(top))
+        if not (retention >= _LEAST_RETENTION and passes_check(self.base, tuned, initial)):
+            return initial, False
+        if self.leans:
+            # Two classes can lean apart by chance. Showing that lean then only unsettles the others' shots.
+            sided_top = copy.deepcopy(top)
+            emphasise_sides(sided_top, np.stack(list(self.leans.values())))
+            sided = self._version(sided_top, directions, self._features(sided_top))
+            tuned = sided if passes_check(self.base, sided, tuned) else tuned
+        return replace(tuned, fit=Fit(recipe=self.recipe, trained_shots=len(self.shots))), True
 
-    def starting_top(self) -> Top:
-        top = copy.deepcopy(self.enroller.top)
-        if self.previous.top:
-            base, keep = arrays_of(top), self.plan.keep
-            load_arrays(
-                top, {name: base[name] + keep * (array - base[name]) for name, array in self.previous.top.items()}
-            )
-        return self._whiten(top)
+    def added_to(self, previous: Novel) -> Novel:
+        """The previous version, with the new classes' weights by its top."""
+        top = self._top_of(previous)
+        added = self._version(top, previous.directions, self._features(top))
+        classes = joined(previous.classes, added.classes)
+        return replace(previous, classes=classes, shots=joined(previous.shots, added.shots))
 
-    def stage(self, tuning: Tuning) -> Stage2:
-        if self.recipe.method == "published":
-            backbone = self.reference.header.backbone.name
-            tuning = replace(
-                tuning,
-                margin=published_margin(backbone) if tuning.margin is None else tuning.margin,
-                rates=tuning.rates or published_rates(backbone, len(self.shots) / len(self.ids)),
-            )
-        tensor, changed = self.enroller.tensor, np.isin(self.ids, self.plan.changed)
-        # The changed classes get at least a third of each batch.
-        boost = max(1.0, int((~changed).sum()) / max(1, int(changed.sum())) / 2)
-        twins = self.reference.twin_columns([*self.resting.ids, *self.ids])
+    def as_published(self, tuning: Tuning, on_progress: OnProgress) -> Novel:
+        backbone = self.base.header.backbone.name
+        tuning = replace(
+            tuning,
+            margin=published_margin(backbone) if tuning.margin is None else tuning.margin,
+            rates=tuning.rates or published_rates(backbone, len(self.shots) / len(self.plan.groups)),
+        )
+        top = self._top_of(self.plan.previous)
+        initial = self.enroller.tensor(centres_of(self._features(top), self.labels))
+        weights = self._stage(tuning).fit_as_published(top, initial, self.plan.steps, on_progress)
+        novel = self._version(top, self.base_features[:0].T, self._features(top))
+        return replace(novel, classes=replace(novel.classes, weights=_array(weights)))
+
+    def _centre_and_whiten(self, top: Top) -> Floats:
+        """Fit the top's last layer to the views, and give the directions that it shrinks."""
+        features = self.enroller.tensor(self.base_features)
+        classes = len(self.plan.groups)
+        # Short of the mean, or nothing would be left of a lone class.
+        top.centre = features.mean(0) * classes / (classes + 1)
+        top.directions = whitening_directions(features, self.enroller.tensor(self.labels), top.directions.shape[1])
+        return _array(top.directions)
+
+    def _stage(self, tuning: Tuning) -> Stage2:
+        tensor = self.enroller.tensor
         return Stage2(
-            base_weights=tensor(self.reference.weights),
-            scale=self.reference.header.scale,
-            shots=Examples(self.activations, tensor(self.views.labels), tensor(self.base_features)),
-            emphasis=tensor(np.where(changed, boost, 1)[self.views.labels]),
+            base_weights=tensor(self.base.weights),
+            scale=self.base.header.scale,
+            shots=Examples(self.activations, tensor(self.labels), tensor(self.base_features)),
             anchors=self.enroller.anchors,
-            resting=tensor(self.resting.weights),
-            partners=tensor(partners(twins, len(self.reference.weights))),
+            partners=tensor(self.base.partners(self.plan.groups)),
             tuning=tuning,
         )
 
-    def check(self, top: Top, weights: Floats) -> tuple[Novel, bool]:
-        """The fine-tuned result, unless it does worse than the initial weights, and which of the two it is."""
-        initial, features = self._initial(), self.features(top)
-        trained = self._result(initial, top, features, weights)
-        if self.recipe.method == "published":
-            return trained, True
-        fallback, fallback_features = initial, self.whitened
-        if len(self.resting.ids):  # Going back to the base top would undo the training of every resting class.
-            start = self.starting_top()
-            fallback_features = self.features(start)
-            fallback = self._result(initial, start, fallback_features, self.views.centres(fallback_features))
-        if np.isfinite(features).all() and np.isfinite(weights).all() and self._retention(top) >= _LEAST_RETENTION:
-            before = merit(self.reference, fallback, self.views, self.base_features, fallback_features)
-            if merit(self.reference, trained, self.views, self.base_features, features) >= before:
-                return trained, True
-        return fallback, False
-
-    def _initial(self) -> Novel:
-        """Class means, with each shot's result when left out. No training has seen a shot, so these are fair."""
-        views, count = self.views, len(self.ids)
-        plain, labels = unit(self.whitened[views.plain]), views.labels[views.plain]
-        before = unit(self.base_features[views.plain])
-        prototypes, generation = views.centres(self.whitened), self.previous.fit.generation + 1
-        some = slice(None, None, 1 + len(plain) // 2000)
-        foreign = np.where(labels[some, None] == np.arange(count), -1, plain[some] @ prototypes.T)
+    def _version(self, top: Top, directions: Floats, features: Floats) -> Novel:
+        """With class means for weights. `features` are the views' by `top`."""
+        before = unit(self.base_features[self.plain])
         classes = Classes(
-            ids=np.array(self.ids),
-            negative=np.array([self.plan.groups[group][0].label is None for group in self.ids]),
-            shots=np.bincount(labels),
-            weights=prototypes,
-            prototypes=prototypes,
+            ids=np.array(list(self.plan.groups)),
+            negative=np.array([shots[0].label is None for shots in self.plan.groups.values()]),
+            shots=np.bincount(self.labels[self.plain]),
+            weights=centres_of(features, self.labels),
+            prototypes=centres_of(whiten(self.base_features, directions), self.labels),
             # Not on whitened features: whitening was fitted to these very shots, and flatters them.
-            cohesion=np.array(
-                [cohesion_of(rows) for rows in np.split(before, np.cumsum(np.bincount(labels))[:-1])], "f"
-            ),
-            rival=np.quantile(foreign, 0.9, axis=0).astype(np.float32),
-            trained_in=np.full(count, generation),
+            cohesion=cohesions_of(before, self.labels[self.plain]),
         )
-        untrained = replace(self.resting, weights=self.resting.prototypes)
-        fit = Fit(recipe=self.recipe, generation=generation)
-        novel = Novel(
-            joined(classes, untrained), self.previous.shots, self.directions, self.reference.held_out, fit=fit
-        )
-        directions = [self._whitening(fold) for fold in range(FOLDS)]
-        features = [whiten(self.base_features, whitening) for whitening in directions]
-        trial = leave_out(self.reference, novel, views, self.base_features, features, directions)
-        if len(trial.novel_labels) >= _SHOTS_TO_FIT_A_SCALE and trial.novel_scores.shape[1] > 1:
-            fit = fit.model_copy(update={"scale": fit_scale(trial.novel_scores, trial.novel_labels)})
-        ids, groups = np.array([shot.id for shot in self.shots]), np.array([shot.group for shot in self.shots])
         records = ShotRecords(
-            ids,
-            groups,
-            before.astype(np.float16),
-            plain.astype(np.float16),
-            views.folds[views.plain] >= 0,
-            trial.taken_for,
+            ids=np.array([shot.id for shot in self.shots]),
+            groups=np.array([shot.group for shot in self.shots]),
+            before=before.astype(np.float16),
+            after=unit(features[self.plain]).astype(np.float16),
+            tested=np.zeros(len(self.shots), bool),
+            taken_for=np.full(len(self.shots), ""),
         )
-        records = joined(records, rows_of(self.previous.shots, ~np.isin(self.previous.shots.groups, self.ids)))
-        top = arrays_of(self._whiten(copy.deepcopy(self.enroller.top))) if self.directions.size else {}
-        return replace(novel, shots=records, top=top, fit=fit)
+        anchors = self.enroller.held_out
+        held_out = unit(_array(anchors.features(top))) if anchors else self.base.held_out
+        return Novel(classes, records, directions, held_out, arrays_of(top), Fit(recipe=self.recipe))
 
-    def _result(self, initial: Novel, top: Top, features: Floats, weights: Floats) -> Novel:
-        held_out = self.enroller.held_out
-        after = np.concatenate([unit(features[self.views.plain]), initial.shots.after[len(self.shots) :]])
-        result = replace(
-            initial,
-            classes=replace(initial.classes, weights=np.concatenate([weights, self.resting.weights])),
-            shots=replace(initial.shots, after=after.astype(np.float16)),
-            held_out=unit(_array(held_out.features(top))) if held_out else initial.held_out,
-            top=arrays_of(top),
-        )
-        return replace(result, fit=_recalibrated(initial, result))
-
-    def _retention(self, top: Top) -> float:
-        """How much the top still sees of photos that no run trains on. A wrecked one can fit the shots all the same."""
-        unseen = self.enroller.probes
-        before = whiten(_array(unseen.features(self.enroller.top)), self.directions)
-        return float((unit(before) * unit(_array(unseen.features(top)))).sum(1).mean())
-
-    def _whitening(self, without_fold: int | None) -> Floats:
-        if not self.whitens:
-            return self.previous.directions
-        used, tensor = self.views.folds != without_fold, self.enroller.tensor
-        count = self.enroller.top.directions.shape[1]
-        return _array(whitening_directions(tensor(self.base_features[used]), tensor(self.views.labels[used]), count))
-
-    def _whiten(self, top: Top) -> Top:
-        if self.directions.size:
-            top.directions = self.enroller.tensor(self.directions)
+    def _top_of(self, novel: Novel | None) -> Top:
+        top = copy.deepcopy(self.enroller.top)
+        if novel and novel.top:
+            load_arrays(top, novel.top)
         return top
 
-    def _rough_prototypes(self) -> Floats:
-        """Of the changed classes, from their shots without augmentation: enough to find their neighbours."""
-        enroller, groups = self.enroller, [self.plan.groups[group] for group in self.plan.changed]
-        shots = [shot for group in groups for shot in group[-3:]]
-        if not shots:
-            return self.previous.classes.prototypes[:0]
-        features = Activations(enroller.encoder.encode(shots), len(shots), enroller.device).features(enroller.top)
-        labels = np.repeat(np.arange(len(groups)), [len(group[-3:]) for group in groups])
-        return centres_of(whiten(_array(features), self.previous.directions), labels)
+    def _features(self, top: Top) -> Floats:
+        return _array(self.activations.features(top))
 
-
-def _recalibrated(initial: Novel, trained: Novel) -> Fit:
-    """Training pushes all but a class's own shots away from its weight: cosines fall, and their gaps widen."""
-    drift, scale = 0.0, initial.fit.scale
-    if len(initial.held_out):
-        before, after = (np.quantile((n.held_out @ n.classes.weights.T).max(1), 0.95) for n in (initial, trained))
-        drift = max(0.0, float(before - after))
-    if scale:
-        before, after = (
-            np.ptp(np.sort(n.shots.after[:500] @ n.classes.weights.T)[:, -2:], 1).mean() for n in (initial, trained)
-        )
-        scale *= float(np.clip(before / max(after, 1e-6), 0.5, 1))
-    return initial.fit.model_copy(update={"drift": drift, "scale": scale})
+    def _retention(self, start: Top, top: Top) -> float:
+        """How much the top still sees of photos that no run trains on. A wrecked one can fit the shots all the same."""
+        unseen = self.enroller.probes
+        return torch.cosine_similarity(unseen.features(start), unseen.features(top)).mean().item()
 
 
 def _array(tensor: Tensor) -> Floats:

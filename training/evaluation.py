@@ -3,7 +3,7 @@
 import copy
 import random
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
@@ -13,12 +13,15 @@ from geoshot.model.base import Base
 from geoshot.model.errors import InputError
 from geoshot.model.names import name_key
 from geoshot.model.novel import Novel, Recipe, Shot
-from geoshot.model.scoring import is_known
+from geoshot.model.scoring.base_classes import BaseClasses
+from geoshot.model.scoring.fitting import make_scorer
+from geoshot.model.scoring.initial import group_shots, initial_class, with_classes
+from geoshot.model.scoring.published import with_prior
+from geoshot.model.scoring.rule import Scorer, Scores, is_known
+from geoshot.model.vectors import Floats
 from geoshot.training.activations import Activations, torch_device
-from geoshot.training.calibration import Reference, make_scorer
 from geoshot.training.datasets import Progress, counted, no_progress
 from geoshot.training.encoder import Encoder
-from geoshot.training.initial import group_shots, initial_class, with_classes
 from geoshot.training.paper_protocol import NOVEL_PRIOR, PAPER_NAMES, paper_accuracies
 
 type Metrics = dict[str, float]
@@ -69,7 +72,9 @@ class TestSet:
     """Test images, run through the trunk once. A shot without a label is an unrelated photo."""
 
     def __init__(self, base: Base, encoder: Encoder, images: list[Shot], progress: Progress = no_progress) -> None:
-        self.reference, self.encoder, self.runtime = Reference.of(base), encoder, encoder.runtime
+        self.base_classes = BaseClasses.of(base)
+        self.encoder = encoder
+        self.runtime = encoder.runtime
         encoded = counted(encoder.encode(images), len(images), progress)
         self.activations = Activations(encoded, len(images), torch_device("cpu")).tensor.numpy()
         self.base_top = self.runtime.open_top(base.arrays("top"))
@@ -91,20 +96,23 @@ class TestSet:
 
     def without_fine_tuning(self, shots: list[Shot], recipe: Recipe) -> Novel:
         """What serves between a post and its job: each class's initial weight."""
-        novel, groups = Novel.empty(self.reference.held_out, recipe), list(group_shots(shots).values())
+        novel, groups = Novel.empty(self.base_classes.held_out, recipe), list(group_shots(shots).values())
         encoded = np.stack(list(self.encoder.encode([shot for group in groups for shot in group])))
         features = np.split(self.runtime.top_features(encoded, self.base_top), np.cumsum([len(g) for g in groups])[:-1])
         return with_classes(novel, [], [initial_class(novel, g, f, f) for g, f in zip(groups, features, strict=True)])
+
+    def novel_features(self, novel: Novel) -> Floats:
+        if not novel.top:
+            return self.base_features
+        return self.runtime.top_features(self.activations, self.runtime.open_top(novel.top))
 
     def measure(
         self, novel: Novel, shots: list[Shot], novel_prior: float | None = None, shared_top: bool = False
     ) -> Metrics:
         """With `shared_top` the base classes too are scored by the fine-tuned top: the paper's single stage."""
-        features = self.base_features
-        if novel.top:
-            features = self.runtime.top_features(self.activations, self.runtime.open_top(novel.top))
+        features = self.novel_features(novel)
         base_features = features if shared_top else self.base_features
-        scorer = make_scorer(self.reference, novel, novel_prior)
+        scorer = make_scorer(self.base_classes, novel, novel_prior)
         result = scorer.score(base_features, features)
         enrolled = [name_key(name) for name in novel.classes.ids[~novel.classes.negative]]
         names = np.array([*self.base_names, *enrolled])
@@ -127,11 +135,17 @@ class TestSet:
             metrics["auroc"] = auroc(best[in_scope], best[is_other])
         order, scored = names.argsort(), (base_features[in_scope], features[in_scope])
         columns = order[np.searchsorted(names, self.truth[in_scope], sorter=order)]
-        both, with_prior = (
-            replace(scorer, novel_prior=prior).score(*scored).scores for prior in (None, novel_prior or NOVEL_PRIOR)
+        both = make_scorer(self.base_classes, novel).score(*scored)
+        metrics |= paper_accuracies(
+            both.scores, self._with_prior(both, scorer, novel_prior), columns, len(self.base_names)
         )
-        metrics |= paper_accuracies(both, with_prior, columns, len(self.base_names))
         return metrics | {"ece": calibration_error(result.probabilities.max(1)[in_scope], right[in_scope])}
+
+    def _with_prior(self, result: Scores, scorer: Scorer, novel_prior: float | None) -> Floats:
+        base, novel = np.split(result.cosines, [len(self.base_names)], axis=1)
+        prior = novel_prior or NOVEL_PRIOR
+        scores: Floats = with_prior(base, novel, prior, scorer.calibration.scale) if base.size else novel
+        return scores
 
     def groups(self, shots: list[Shot]) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
         """Which images are of a base class, and which of an enrolled one without being one of its shots."""
@@ -153,7 +167,7 @@ class TestSet:
 
 def summarise(episodes: list[Metrics]) -> dict[str, Estimate]:
     columns = {name: [episode[name] for episode in episodes if name in episode] for name in METRIC_NAMES | PAPER_NAMES}
-    return {name: _estimate(values) for name, values in columns.items() if values}
+    return {name: estimate(values) for name, values in columns.items() if values}
 
 
 def auroc(positives: np.ndarray, negatives: np.ndarray) -> float:
@@ -167,7 +181,7 @@ def calibration_error(confidences: np.ndarray, right: np.ndarray, bins: int = 15
     return float(np.abs(np.bincount(numbers, confidences - right)).sum() / len(right))
 
 
-def _estimate(values: list[float]) -> Estimate:
+def estimate(values: list[float]) -> Estimate:
     if len(values) < 2:
         return Estimate(values[0], None)
     # Student's t: exact for one and two degrees of freedom, and by the Cornish-Fisher series beyond.

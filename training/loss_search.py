@@ -11,9 +11,9 @@ import torch
 from geoshot.model.backbones import Network
 from geoshot.model.errors import InputError
 from geoshot.model.novel import Shot
+from geoshot.model.scoring.initial import group_shots
 from geoshot.training.datasets import Progress
 from geoshot.training.generator import RandomSearch, loss_of, single_losses
-from geoshot.training.initial import group_shots
 from geoshot.training.objective import LossSettings
 from geoshot.training.preparation import Preparation, TrainOptions, Workplace
 from geoshot.training.stage1 import BATCH, RATES, SCRATCH_RATE, default_steps

@@ -12,12 +12,12 @@ from geoshot.model.base import Base, Header, write_base
 from geoshot.model.errors import InputError
 from geoshot.model.novel import Shot
 from geoshot.model.probes import probe_pixels
+from geoshot.model.scoring.calibration import calibrate_base
+from geoshot.model.scoring.initial import group_shots
 from geoshot.model.vectors import unit
-from geoshot.training.calibration import calibrate_base
 from geoshot.training.checkpoints import Checkpoints, fingerprint
 from geoshot.training.datasets import Dataset
 from geoshot.training.deep import in_two_again
-from geoshot.training.initial import group_shots
 from geoshot.training.preparation import Preparation, Prepared, TrainOptions, Workplace
 from geoshot.training.stage1 import BATCH, DEEP_RATE, RATES, SCRATCH_RATE, Trained, default_steps
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from geoshot.model.parts import Top
+from geoshot.model.siglip.network import SiglipTop
 from geoshot.training.checkpoints import Checkpoint
 from geoshot.training.team import ALONE, Team
 
@@ -16,12 +17,13 @@ type OnProgress = Callable[[float, dict[str, float]], None]
 
 _REPORTS, _MOST_STEPS_UNREPORTED = 20, 100
 _WEIGHT_DECAY = 0.05
+_ATTENTION = ("body.query", "body.key", "body.probes")
 _CPU_HAS_BF16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 @dataclass(frozen=True)
 class Rates:
-    """A ViT's attention learns `attention_boost` times as fast as the rest of the top.
+    """A transformer's attention learns `attention_boost` times as fast as the rest of the top.
 
     It decides which patches a feature is made of, gains the most from training and is the slowest to move. Only a
     network that learns `from_scratch` has its batch-norm statistics updated and its weights decayed.
@@ -31,6 +33,11 @@ class Rates:
     head: float = 1e-3
     attention_boost: float = 1
     from_scratch: bool = False
+
+
+def attention_boost(top: Top) -> float:
+    """SigLIP's probes are the product of a query and the keys, and have to move further than either would."""
+    return 20 if isinstance(top.body, SiglipTop) else 4
 
 
 def optimise(
@@ -77,7 +84,7 @@ def optimise(
 
 def _adam(top: Top, head: list[nn.Parameter], rates: Rates) -> torch.optim.Optimizer:
     parameters = {name: parameter for name, parameter in top.named_parameters() if parameter.requires_grad}
-    attention = [parameters.pop(name) for name in list(parameters) if name.startswith(("body.query", "body.key"))]
+    attention = [parameters.pop(name) for name in list(parameters) if name.startswith(_ATTENTION)]
     groups = [
         {"params": list(parameters.values()), "lr": rates.top, "weight_decay": _WEIGHT_DECAY * rates.from_scratch},
         {"params": attention, "lr": rates.top * rates.attention_boost},
@@ -90,5 +97,5 @@ def run_top(top: Top, activations: Tensor) -> Tensor:
     """In mixed precision where the hardware has bf16, which needs no loss scaling."""
     mixed = torch.cuda.is_bf16_supported(including_emulation=False) if activations.is_cuda else _CPU_HAS_BF16
     with torch.autocast(activations.device.type, torch.bfloat16, enabled=mixed):
-        features: Tensor = top(activations)
+        features: Tensor = top.pooled(activations)
     return features

@@ -1,18 +1,13 @@
-"""Decides what one run of stage 2 trains on, where it starts and how long it takes."""
+"""Decides what one job trains on, where it starts and how long it takes."""
 
-import random
-from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
-
 from geoshot.model.novel import Novel, Recipe, Shot
-from geoshot.model.vectors import Floats
+from geoshot.model.scoring.initial import group_shots
 from geoshot.training.augment import VIEWS_PER_CLASS, views_per_shot
-from geoshot.training.initial import group_shots
 
-# In a larger project a run takes the changed classes and fills up with others. The rest keep their weights.
-CLASSES_PER_RUN = 96
+# A project with more classes than this keeps its top while new classes have added at most this share of shots.
+LARGE_PROJECT, _SMALL_GROWTH = 96, 0.1
 _VIEWS_PER_RUN = 8000
 _VIEWS_PER_NEGATIVE = 4
 _LEAST_STEPS, _MOST_STEPS = 16, 2000
@@ -20,50 +15,41 @@ _LEAST_STEPS, _MOST_STEPS = 16, 2000
 
 @dataclass(frozen=True)
 class Plan:
-    """`previous` is None when the run starts from the base top. `keep` is the share of its training that is kept."""
+    """`groups` are the classes and negatives whose weights the job makes, and `previous` what it builds on.
+
+    Usually that is all of them and nothing: a version then depends on the shots alone, and not on how they arrived.
+    """
 
     groups: dict[str, list[Shot]]
-    changed: list[str]
     previous: Novel | None
     steps: int
-    keep: float
+    views_per_class: int
 
-    def views(self, groups: list[str]) -> list[int]:
-        """How many views each shot of these groups gets."""
-        per_class = min(VIEWS_PER_CLASS, _VIEWS_PER_RUN // max(1, len(self.changed)))
-        return [
-            views_per_shot(len(self.groups[group]), per_class if shot.label else min(per_class, _VIEWS_PER_NEGATIVE))
-            for group in groups
-            for shot in self.groups[group]
-        ]
-
-    def working_set(self, changed_prototypes: Callable[[], Floats]) -> list[str]:
-        """The changed classes, their nearest neighbours, and the classes that have waited longest."""
-        if self.previous is None or len(self.groups) <= CLASSES_PER_RUN:
-            return list(self.groups)
-        classes, chosen = self.previous.classes, dict.fromkeys(self.changed)
-        room = max(CLASSES_PER_RUN - len(chosen), CLASSES_PER_RUN // 2)
-        nearness = (classes.prototypes @ changed_prototypes().T).max(1, initial=-1)
-        waited = sorted(range(len(nearness)), key=lambda row: (classes.trained_in[row], random.random()))
-        for order in (np.argsort(-nearness), waited):
-            others = [str(classes.ids[row]) for row in order if classes.ids[row] not in chosen]
-            chosen |= dict.fromkeys(others[: room // 2])
-        return list(chosen)
+    def view_count(self, shot: Shot) -> int:
+        per_class = self.views_per_class if shot.label else min(self.views_per_class, _VIEWS_PER_NEGATIVE)
+        return views_per_shot(len(self.groups[shot.group]), per_class)
 
 
 def make_plan(shots: list[Shot], previous: Novel | None, recipe: Recipe) -> Plan:
+    groups = group_shots(shots)
+    views_per_class = min(VIEWS_PER_CLASS, _VIEWS_PER_RUN // len(groups))
+    afresh = Plan(groups, None, _steps_for(len(shots)), views_per_class)
     known = previous.shots.groups_by_id() if previous else {}
     # A top that has learnt from a shot cannot unlearn it.
-    if previous and (previous.fit.recipe != recipe or known.items() - {(shot.id, shot.group) for shot in shots}):
-        previous, known = None, {}
-    new = [shot for shot in shots if shot.id not in known]
-    groups, steps = group_shots(shots), max(_LEAST_STEPS, _steps_for(len(new)))
-    keep = 1.0
-    if known and len(groups) <= CLASSES_PER_RUN and recipe.method != "published":
-        # Many short runs would add up to overtraining, so each gives back what a single run would not have done.
-        keep = float(np.clip((_steps_for(len(shots)) - steps) / _steps_for(len(known)), 0.25, 1))
-    return Plan(groups, list(group_shots(new)), previous if known else None, steps, keep)
+    any_removed = known.items() - {(shot.id, shot.group) for shot in shots}
+    if previous is None or not known or any_removed or previous.fit.recipe != recipe:
+        return afresh
+    added = [shot for shot in shots if shot.id not in known]
+    if recipe.method == "published":  # The paper goes on from the last top.
+        return Plan(groups, previous, _steps_for(len(added)), views_per_class)
+    new_groups = group_shots(added)
+    # More shots of an old class are often corrections, whose scene all classes must learn to discount.
+    only_new_classes = new_groups and new_groups.keys().isdisjoint(known.values())
+    grew_little = len(shots) <= (1 + _SMALL_GROWTH) * previous.fit.trained_shots
+    if len(groups) > LARGE_PROJECT and only_new_classes and grew_little:
+        return Plan(new_groups, previous, 0, views_per_class)
+    return afresh
 
 
 def _steps_for(shots: int) -> int:
-    return min(round(10 * float(shots**0.6)), _MOST_STEPS)
+    return min(max(_LEAST_STEPS, round(10 * float(shots**0.6))), _MOST_STEPS)

@@ -2,7 +2,7 @@
 
 import copy
 import json
-from dataclasses import replace
+from dataclasses import is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +16,10 @@ from geoshot.model.base import Base
 from geoshot.model.export import export_trunk, trace
 from geoshot.model.graphs import Graphs
 from geoshot.model.novel import Novel
-from geoshot.model.scoring import Radii, Scorer, is_known
+from geoshot.model.scoring.base_classes import BaseClasses
+from geoshot.model.scoring.fitting import make_scorer
+from geoshot.model.scoring.rule import Scorer, is_known
 from geoshot.model.vectors import unit
-from geoshot.training.calibration import Reference, make_scorer
 
 
 class _Head(nn.Module):
@@ -34,7 +35,8 @@ class _Head(nn.Module):
         result = self.scorer.score(*features, xp=torch)
         best, column = result.scores.max(1)
         label = torch.where(is_known(best, self.threshold), column, -1)
-        return label, result.probabilities.amax(1), result.scores, result.probabilities
+        confidence = result.probabilities.gather(1, column[:, None])[:, 0]
+        return label, confidence, result.scores, result.probabilities
 
 
 def export_request(base: Base, network: Network, graphs: Graphs, folder: Path) -> None:
@@ -44,7 +46,7 @@ def export_request(base: Base, network: Network, graphs: Graphs, folder: Path) -
         Novel.from_bytes((folder / "novel").read_bytes()),
     )
     scorer, size = (
-        make_scorer(Reference.of(base).with_names(request["names"]), novel, request["novel_prior"]),
+        make_scorer(BaseClasses.of(base).with_names(request["names"]), novel, request["novel_prior"]),
         network.backbone.image_size,
     )
     precision = "fp32" if request["fp32"] else graphs.report.precision
@@ -78,5 +80,9 @@ def export_request(base: Base, network: Network, graphs: Graphs, folder: Path) -
 
 
 def _in_torch(part: Any) -> Any:
-    arrays = {name: torch.tensor(value) for name, value in vars(part).items() if isinstance(value, np.ndarray)}
-    return replace(part, **arrays, **{name: _in_torch(v) for name, v in vars(part).items() if isinstance(v, Radii)})
+    """A scorer, or a part of one, with tensors in place of its arrays."""
+    if isinstance(part, np.ndarray):
+        return torch.tensor(part)
+    if is_dataclass(part) and not isinstance(part, type):
+        return replace(part, **{name: _in_torch(value) for name, value in vars(part).items()})
+    return part

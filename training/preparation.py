@@ -13,12 +13,14 @@ from geoshot.model.backbones import Network
 from geoshot.model.images import decode
 from geoshot.model.novel import Method, Shot
 from geoshot.model.parts import Top
+from geoshot.model.scoring.initial import group_shots
 from geoshot.model.vectors import Halves
 from geoshot.training.activations import Activations
-from geoshot.training.augment import VIEWS_PER_CLASS, views_per_shot
+from geoshot.training.augment import VIEWS_PER_CLASS, training_views, views_per_shot
 from geoshot.training.datasets import Progress, counted, no_progress, read_file
 from geoshot.training.deep import Pictures, as_one_top
 from geoshot.training.encoder import Encoder
+from geoshot.training.mirrors import mirror_classes
 from geoshot.training.objective import LossSettings
 from geoshot.training.sampling import Rows
 from geoshot.training.stage1 import Stage1
@@ -31,12 +33,15 @@ _MOST_VIEWS_PER_CLASS, _VIEWS_IN_ALL = 80, 6000
 
 @dataclass(frozen=True)
 class TrainOptions:
-    """`blocks` of a pretrained network are trained, counted from its end; all of it for None."""
+    """`blocks` of a pretrained network are trained, counted from its end; all of it for None.
+
+    With `flip` None, the images decide which classes are also trained on mirrored.
+    """
 
     epochs: int | None = None
     learning_rate: float | None = None
     method: Method = "calibrated"
-    flip: bool = True
+    flip: bool | None = None
     seed: int = 0
     loss: LossSettings = field(default_factory=LossSettings)
     blocks: int | None = 1
@@ -82,12 +87,12 @@ class Preparation:
     def on_activations(self, network: Network) -> Prepared:
         """The other members of a team call `help_encode` meanwhile."""
         views, at = self._views(), self.at
-        encoded = counted(self._encoded(at.open_encoder(network)), sum(views), at.progress)
+        encoded = counted(self._encoded(network), sum(views), at.progress)
         activations = Activations(encoded, sum(views), at.device, at.folder)
         return self._prepared(copy.deepcopy(network.top).to(at.device), activations, views)
 
     def help_encode(self, network: Network) -> None:
-        list(self._encoded(self.at.open_encoder(network)))
+        list(self._encoded(network))
 
     def on_pixels(self, network: Network) -> Prepared:
         shots, size, at = self.shots + self.val_shots, network.backbone.image_size, self.at
@@ -95,7 +100,11 @@ class Preparation:
             decoded = pool.map(lambda shot: decode(read_file(shot), size), shots)
             rows = counted(decoded, len(shots), at.progress, "Reading images")
             pictures = Pictures(rows, len(shots), at.device, at.folder)
-        pictures.flip = self.options.flip
+        # A network with random weights cannot tell whether mirroring matters.
+        if network.from_scratch or self.options.flip is not None:
+            pictures.flip = self.options.flip is not False
+        else:
+            pictures.flip = not self._unflippable(network, at.open_encoder(network))
         whole = as_one_top(network, None if network.from_scratch else self.options.blocks).to(at.device)
         prepared = self._prepared(whole, pictures, [1] * len(shots))
         return replace(prepared, stage=replace(prepared.stage, from_scratch=network.from_scratch, team=at.team))
@@ -105,11 +114,23 @@ class Preparation:
         per_class = min(max(VIEWS_PER_CLASS, _VIEWS_IN_ALL // len(sizes)), _MOST_VIEWS_PER_CLASS)
         return [views_per_shot(sizes[shot.group], per_class) for shot in self.shots] + [1] * len(self.val_shots)
 
-    def _encoded(self, encoder: Encoder) -> Iterator[Halves]:
-        shots, views, team = self.shots + self.val_shots, self._views(), self.at.team
+    def _unflippable(self, network: Network, encoder: Encoder) -> set[str]:
+        groups = group_shots(self.shots)
+        if self.options.flip is not None:
+            return set() if self.options.flip else set(groups)
+        team = self.at.team
+        found = mirror_classes(groups, encoder, network.top, self.at.progress) if team.leads else {}
+        return team.from_leader(set(found))
+
+    def _encoded(self, network: Network) -> Iterator[Halves]:
+        shots, team = self.shots + self.val_shots, self.at.team
+        encoder = self.at.open_encoder(network)
+        no_flips = self._unflippable(network, encoder)
+        counts = zip(shots, self._views(), strict=True)
+        views = [training_views(count, shot.group not in no_flips) for shot, count in counts]
         for at in range(0, len(shots), _SHOTS_PER_MESSAGE * team.size):
             mine = slice(at + _SHOTS_PER_MESSAGE * team.rank, at + _SHOTS_PER_MESSAGE * (team.rank + 1))
-            for part in team.to_leader(list(encoder.encode(shots[mine], views[mine], self.options.flip))):
+            for part in team.to_leader(list(encoder.encode(shots[mine], views[mine]))):
                 yield from part
 
     def _prepared(self, top: Top, store: Activations, views: list[int]) -> Prepared:

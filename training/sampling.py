@@ -24,10 +24,10 @@ class Rows:
         return self.where(order[(place + torch.rand(len(place), device=place.device)).argsort()[:count]])
 
 
-def batches(labels: Tensor, size: int, steps: int, emphasis: Tensor | None = None) -> Tensor:
+def batches(labels: Tensor, size: int, steps: int) -> Tensor:
     """Row numbers [steps, size]. A class's share grows with the root of its size, so small ones are not drowned."""
     chances = torch.bincount(labels)[labels].float().rsqrt()
-    return torch.multinomial(chances if emphasis is None else chances * emphasis, steps * size, True).view(steps, size)
+    return torch.multinomial(chances, steps * size, True).view(steps, size)
 
 
 def balanced_batches(labels: Tensor, size: int, steps: int) -> Tensor:

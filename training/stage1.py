@@ -14,7 +14,7 @@ from geoshot.training.checkpoints import Checkpoints
 from geoshot.training.datasets import Progress, no_progress
 from geoshot.training.losses import class_centres, cosines
 from geoshot.training.objective import LossSettings
-from geoshot.training.optimise import Rates, optimise, run_top
+from geoshot.training.optimise import Rates, attention_boost, optimise, run_top
 from geoshot.training.sampling import Rows, balanced_batches, batches, shuffled_by_class
 from geoshot.training.team import ALONE, Team
 from geoshot.training.whitening import whitening_directions
@@ -24,7 +24,6 @@ _INITIAL_SCALE = 9.0
 RATES = (0.0, 2e-5, 7e-5, 2.5e-4)
 # For more than the last block, where trials would take too long.
 SCRATCH_RATE, DEEP_RATE = 4e-3, 3e-5
-_ATTENTION_BOOST = 4
 # With fewer classes, too few are left to train on when some are held out.
 _CLASSES_TO_HOLD_SOME_OUT = 8
 # Few-shot accuracies nearer than this are a tie.
@@ -93,7 +92,7 @@ class Stage1:
         def report(done: float, _: object) -> None:
             self.progress(phase, done, 1)
 
-        rates = Rates(rate, attention_boost=1 if self.published else _ATTENTION_BOOST)
+        rates = Rates(rate, attention_boost=1 if self.published else attention_boost(top))
         if self.from_scratch:
             rates = Rates(rate, rate, from_scratch=True)
         checkpoint = self.checkpoints.of(phase) if self.checkpoints else None

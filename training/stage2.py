@@ -7,13 +7,15 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from geoshot.model.parts import Top
+from geoshot.model.siglip.network import SiglipTop
 from geoshot.training.activations import Activations
 from geoshot.training.losses import aws, cosine_softmax, cosines, wcfc
-from geoshot.training.optimise import OnProgress, Rates, optimise, run_top
+from geoshot.training.optimise import OnProgress, Rates, attention_boost, optimise, run_top
 from geoshot.training.sampling import batches
 
-RATE, _PUBLISHED_RATE = 4e-4, 1e-4
-_ATTENTION_BOOST = 4
+# SigLIP's wider top gets a quarter of this.
+RATE = 4e-4
+_PUBLISHED_RATE = 1e-4
 AWS_MARGIN, _AWS_CLASSES = 0.5, 128
 _BATCH, _ANCHOR_BATCH = 32, 24
 
@@ -40,17 +42,12 @@ class Examples:
 
 @dataclass(frozen=True)
 class Stage2:
-    """`anchors` are replayed base examples, and `resting` the weights of novel classes that sit this run out.
-
-    `partners` pairs the base, resting and trained classes that share a label, as in `Scorer`.
-    """
+    """`anchors` are replayed base examples. `partners` pairs the base and novel classes that share a label."""
 
     base_weights: Tensor
     scale: float
     shots: Examples
-    emphasis: Tensor
     anchors: Examples | None
-    resting: Tensor
     partners: Tensor
     tuning: Tuning = field(default_factory=Tuning)
 
@@ -62,9 +59,9 @@ class Stage2:
         """
         weights, shots, anchors = nn.Parameter(initial_weights.clone()), self.shots, self.anchors
         size = min(_BATCH, 12 * len(weights))
-        picks = batches(shots.labels, size, steps, self.emphasis)
+        picks = batches(shots.labels, size, steps)
         replays = batches(anchors.labels, _ANCHOR_BATCH, steps) if anchors else picks[:, :0]
-        others = torch.cat([self.base_weights, self.resting])
+        others = self.base_weights
         columns = torch.arange(len(self.partners), device=others.device)
         rivals = others[(self.partners == columns)[: len(others)]]
 
@@ -79,7 +76,7 @@ class Stage2:
                 base_features = torch.cat([base_features, anchors.base_features[rows]])
                 targets = torch.cat([targets, anchors.labels[rows]])
             features = run_top(top, activations)
-            novel_scores = cosines(features, torch.cat([self.resting, weights]))
+            novel_scores = cosines(features, weights)
             scores = torch.cat([F.normalize(base_features) @ self.base_weights.T, novel_scores], 1)
             is_twin = (columns == self.partners[targets, None]) & (columns != targets[:, None])
             cross_entropy = F.cross_entropy(self.scale * scores.masked_fill(is_twin, -1), targets)
@@ -88,7 +85,8 @@ class Stage2:
                 terms["anchor"] = 1 - F.cosine_similarity(features[size:], base_features[size:]).mean()
             return terms
 
-        rates = self.tuning.rates or Rates(RATE, attention_boost=_ATTENTION_BOOST)
+        rate = RATE / 4 if isinstance(top.body, SiglipTop) else RATE
+        rates = self.tuning.rates or Rates(rate, attention_boost=attention_boost(top))
         optimise(top, [weights], losses, steps, rates, on_progress)
         return F.normalize(weights.detach(), dim=1)
 
@@ -96,7 +94,7 @@ class Stage2:
         """Eq. 8 and nothing else: no base example, and base weights scored with the novel top's features."""
         weights, shots = nn.Parameter(initial_weights.clone()), self.shots
         picks = batches(shots.labels, min(100, len(shots.labels)), steps)
-        others = torch.cat([self.base_weights, self.resting])
+        others = self.base_weights
 
         def losses(step: int) -> dict[str, Tensor]:
             rows = picks[step]

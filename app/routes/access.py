@@ -41,7 +41,8 @@ def list_projects(services: TheServices, holder: Holder, limit: Limit = 100, off
 @router.post("/projects", response_model=schemas.Project, status_code=201)
 def create_project(services: TheServices, holder: Holder, body: schemas.NewProject) -> Any:
     require_server_key(holder)
-    project = projects.create_project(services.store, body.name, bases.starter_base(services.store, body.base))
+    base_id = bases.starter_base(services.store, body.base, body.backbone)
+    project = projects.create_project(services.store, body.name, base_id)
     services.live.apply(project.id)
     return _describe_project(find_project(services, holder, body.name))
 

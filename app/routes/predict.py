@@ -15,7 +15,7 @@ from geoshot.app.routes.common import Context, MayEnrol, MayPredict, uploads_of
 from geoshot.app.served import Served
 from geoshot.app.uploads import Upload
 from geoshot.model.errors import InputError
-from geoshot.model.scoring import Stream
+from geoshot.model.scoring.rule import Stream
 
 router = APIRouter(tags=["predict"])
 

@@ -6,7 +6,7 @@ import tempfile
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
-from typing import IO, Annotated, Any, Literal
+from typing import IO, Annotated, Any
 
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
@@ -17,8 +17,10 @@ from geoshot.app.routes.common import WAITED, Context, MayAdminister, MayEnrol, 
 from geoshot.app.served import LoadedBase
 from geoshot.app.staging import Staged
 from geoshot.app.uploads import Limit, save_file
+from geoshot.model.errors import InputError
 from geoshot.model.names import name_key
 from geoshot.model.novel import Shot
+from geoshot.model.starters import Starter, StarterBackbone
 
 router = APIRouter(tags=["import and export"])
 
@@ -73,14 +75,18 @@ def get_base(context: MayEnrol) -> Any:
 async def put_base(
     context: MayAdminister,
     response: Response,
-    starter: Annotated[Literal["imagenet", "none"] | None, Query(description="In place of a file")] = None,
+    starter: Annotated[Starter | None, Query(description="In place of a file")] = None,
+    backbone: Annotated[StarterBackbone | None, Query(description="The starter's; by default the project's")] = None,
     dry_run: Annotated[bool, Query(description="Answer 200 with what would vanish, and change nothing")] = False,
     wait: Wait = False,
 ) -> Any:
     """Replace the base. All shots are enrolled again on it, and the old version serves until then."""
     store, served = context.services.store, context.served
     if starter:
-        base_id = await asyncio.to_thread(bases.starter_base, store, starter)
+        backbone = backbone or await asyncio.to_thread(bases.starter_backbone_of, store, served.project.base_id)
+        base_id = await asyncio.to_thread(bases.starter_base, store, starter, backbone)
+    elif backbone:
+        raise InputError("`backbone` goes with `starter`. A base file brings its own network.")
     else:
         with (
             context.services.predictor.admitted(),
@@ -94,7 +100,7 @@ async def put_base(
     if not dry_run:
         row = await asyncio.to_thread(bases.replace_base, store, context.project_id, base_id)
         job = await context.outcome(row, wait, response)
-    staying = base.reference.columns.keys() | served.class_ids.keys()
+    staying = base.classes.columns.keys() | served.class_ids.keys()
     vanishing = [label for label in served.base.labels if name_key(label) not in staying]
     return {"job": job, "base": describe_base(base), "vanishing_labels": vanishing}
 
@@ -107,7 +113,7 @@ def describe_base(base: LoadedBase) -> schemas.Base:
         backbone=backbone.name,
         image_size=backbone.image_size,
         classes=len(base.labels),
-        anchors=bool(len(base.reference.held_out)),
+        anchors=not base.classes.is_starter,
     )
 
 

@@ -71,6 +71,7 @@ def site(started_folder, tmp_path_factory):
         def start(service, name, **own):
             url = services[service]["environment"]["GEOSHOT_DATABASE_URL"].replace("@postgres", f"@{database}")
             own |= {"GEOSHOT_DATABASE_URL": url, "GEOSHOT_ROOT_PATH": PREFIX, "HF_ENDPOINT": f"http://{hub}"}
+            own |= {"GEOSHOT_BACKBONE": "vit-s"}
             return stack.enter_context(Container(services[service], folder, name, **own))
 
         replicas = [start("api", host, GEOSHOT_HOST=host, GEOSHOT_PORT=str(port)) for host in HOSTS]

@@ -15,7 +15,7 @@ def version(api):
     return api.post("/predict", content=CAT).json()["version"]
 
 
-def test_a_burst_is_one_run_and_later_shots_continue_from_it(server, project):
+def test_a_burst_is_one_run_and_later_shots_make_another(server, project):
     with server.paused_worker():
         jobs = [
             project.enrol(name, [photo(name, n)], wait=False)["job"] for name in ("cat", "rocket") for n in range(2)
@@ -27,7 +27,7 @@ def test_a_burst_is_one_run_and_later_shots_continue_from_it(server, project):
     project.enrol("cat", [photo("cat", 2)])
     second, first, _ = project.items("/versions")
     assert first.items() >= {"classes_added": 2, "shots": 4, "continued": False, "active": False}.items()
-    assert second.items() >= {"shots_added": 1, "changed_classes": ["cat"], "continued": True, "active": True}.items()
+    assert second.items() >= {"shots_added": 1, "changed_classes": ["cat"], "continued": False, "active": True}.items()
     assert project.get("/versions/2").json()["recall"] == {"cat": 1, "rocket": 1}
     assert project.enrol("cat", [photo("cat", 2)])["job"]["version"] == 2
 

@@ -1,4 +1,5 @@
 import base64
+import io
 import json
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -7,9 +8,10 @@ from threading import Event
 import numpy as np
 import pytest
 import requests
+from PIL import Image, ImageDraw
 
 from geoshot.app.batcher import Batcher
-from helpers import as_files, photo, photos, png_declaring, program
+from helpers import as_files, encode, photo, photos, png_declaring, program
 
 CAT, COFFEE = photo("cat"), photo("coffee")
 
@@ -137,12 +139,18 @@ def test_unknown_images_get_no_label_unless_the_threshold_is_off(project):
     assert project.labels([COFFEE]) == ["cat"]
 
 
+def with_sticker(data):
+    image = Image.open(io.BytesIO(data))
+    ImageDraw.Draw(image).ellipse((10, 10, 90, 90), "red")
+    return encode(image)
+
+
 def test_negatives_take_a_lookalike_away_from_a_class(project):
-    project.enrol("gravel", photos("gravel", 5))
-    assert project.labels(photos("grass", 2, 10), threshold=0.2) == ["gravel"] * 2
-    answer = project.post("/negatives", files=as_files(photos("grass", 2))).json()
-    project.finished(answer["job"])
-    assert project.labels([*photos("grass", 2, 10), photo("gravel", 10)]) == [None, None, "gravel"]
+    lookalike, *negatives = map(with_sticker, [photo("cat", 11), *photos("cat", 2, 20)])
+    project.enrol("cat", photos("cat", 5))
+    assert project.labels([lookalike]) == ["cat"]
+    project.finished(project.post("/negatives", files=as_files(negatives)).json()["job"])
+    assert project.labels([lookalike, photo("cat", 10)]) == [None, "cat"]
     assert [(item["class"], item["filename"]) for item in project.items("/negatives")] == [
         (None, "0.jpg"),
         (None, "1.jpg"),

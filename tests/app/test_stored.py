@@ -43,13 +43,15 @@ def test_a_data_folder_a_base_and_an_export_of_a_release_open_whole(release, tmp
                 (result,) = till.predict([(tmp_path / name).read_bytes()])
                 cosines = {entry["label"]: entry["cosine"] for entry in result["top"]}
                 assert (result["top"][0]["label"], cosines) == (then["best"], pytest.approx(then["cosines"], abs=1e-3))
+                assert result["label"] == then["best"]
         assert originals(api.get("/export").content) == originals(export)
         imported = api.post("/import", content=export).json()
         assert (imported["shots"], imported["duplicates"]) == (0, len(originals(export)))
 
         (review,) = api.items("/review")
         job = api.finished(api.post(f"/review/{review['id']}", json={"class": "yellow"}).json()["job"])
-        assert api.get(f"/versions/{job['version']}").json()["continued"]
+        assert api.get(f"/versions/{job['version']}").json()["classes_added"] == 1
+        assert api.labels([(tmp_path / "lime.png").read_bytes()]) == ["AC/DC"]
         api.post("/versions/1/activate").raise_for_status()
 
         with Api(server.url, server.key, "waiting") as waiting:

@@ -22,9 +22,9 @@ def test_a_file_that_is_no_usable_base_is_refused_with_the_cause(trained_base, t
     (tmp_path / "pickle").write_bytes(pickle.dumps({"weights": [1]}))
     (tmp_path / "empty").touch()
     save_file({"w": np.zeros(1)}, tmp_path / "foreign")
-    save_file({"w": np.zeros(1)}, tmp_path / "newer", {"geoshot": json.dumps({"format": 2})})
+    save_file({"w": np.zeros(1)}, tmp_path / "newer", {"geoshot": json.dumps({"format": 3})})
     causes = {"half": "truncated", "pickle": "not a geoshot base", "empty": "truncated", "missing": "no base file"}
-    for name, cause in (causes | {"foreign": "not a base file", "newer": "format 2.*Upgrade"}).items():
+    for name, cause in (causes | {"foreign": "not a base file", "newer": "format 3.*Upgrade"}).items():
         with pytest.raises(InputError, match=cause) as refusal:
             read_base(tmp_path / name)
         assert name in str(refusal.value)

@@ -24,7 +24,7 @@ SIZE = 224
 PIXELS = np.stack([decode(photo(subject), SIZE) for subject in ("coins", "grass", "immunohistochemistry")])
 
 
-@pytest.fixture(scope="module", params=["vit-s", "dinov2-s", "resnet18", "convnext-t"])
+@pytest.fixture(scope="module", params=["siglip2-b", "vit-s", "dinov2-s", "resnet18", "convnext-t"])
 def networks(request):
     backbone, whole = load_pretrained(request.param, SIZE)
     return whole.eval(), split(backbone, copy.deepcopy(whole))
@@ -76,7 +76,7 @@ def test_the_trunk_that_serves_agrees_with_fp32_and_gives_a_map(networks, cache_
     assert where.shape[0] == where.shape[1] >= 7
 
 
-def test_the_default_backbone_serves_in_int8_with_the_same_result_on_any_number_of_threads(vit, cache_dir):
+def test_a_vit_serves_in_int8_with_the_same_result_on_any_number_of_threads(vit, cache_dir):
     graphs = graphs_of(vit, cache_dir, "cpu")
     assert graphs.report.precision == "int8"
     np.testing.assert_allclose(in_onnx(graphs, vit.top, alone=True), in_onnx(graphs, vit.top), atol=1e-5)

@@ -1,4 +1,5 @@
 import hashlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,13 +8,15 @@ from PIL import Image
 from geoshot.app.offline import open_base
 from geoshot.app.settings import Settings
 from geoshot.model.novel import Novel, Recipe, Shot
+from geoshot.model.scoring.fitting import make_scorer
+from geoshot.model.scoring.initial import group_shots
 from geoshot.training import plan, stage2
-from geoshot.training.augment import augmented
-from geoshot.training.calibration import make_scorer
+from geoshot.training.augment import render, training_views
 from geoshot.training.encoder import ActivationCache
 from geoshot.training.evaluation import TestSet as Photos
-from geoshot.training.quality import anchors_changed, recall_by_class
-from helpers import SUBJECTS, encode, photo
+from geoshot.training.mirrors import mirror_classes
+from geoshot.training.quality import anchors_changed, passes_check, recall_by_class
+from helpers import SUBJECTS, arrow, encode, photo
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +26,9 @@ def shots(tmp_path_factory):
     def make(subject, count, start=0, label=...):
         made = []
         for number in range(start, start + count):
-            (path := folder / f"{subject}{number}.jpg").write_bytes(data := photo(subject, number))
+            (path := folder / f"{subject}{number}.jpg").write_bytes(
+                data := (arrow if subject in ("left", "right") else photo)(subject, number)
+            )
             made.append(Shot(str(path), subject if label is ... else label, hashlib.sha256(data).hexdigest()))
         return made
 
@@ -38,7 +43,7 @@ def trained(trained_base, cache_dir):
 
 @pytest.fixture(scope="module")
 def no_base(cache_dir):
-    with open_base(Settings(device="cpu"), "none", cache_dir) as opened:
+    with open_base(Settings(device="cpu", backbone="vit-s"), "none", cache_dir) as opened:
         yield opened
 
 
@@ -67,15 +72,40 @@ def test_a_run_trains_a_copy_with_all_its_losses_and_keeps_the_base_classes(trai
     assert (metrics["base"], metrics["recall"], metrics["unrelated_null"]) == (1, 1, 1)
 
 
-def test_more_shots_continue_and_a_removed_shot_leaves_nothing_behind(no_base, shots):
+def test_a_version_depends_on_the_shots_and_not_on_how_they_came(no_base, shots):
     enroller, first = no_base[1], shots("brick", 5) + shots("coins", 4)
-    before = enroller.enrol(first, None, Recipe())
-    more = enroller.enrol(first + shots("coins", 1, 4), before.novel, Recipe())
+    before = enroller.enrol(first, None, Recipe()).novel
+    more = enroller.enrol(first + shots("coins", 1, 4), before, Recipe()).novel
+    assert not same(more, before)
+    assert same(more, enroller.enrol(first + shots("coins", 1, 4), None, Recipe()).novel)
+    assert same(enroller.enrol(first, more, Recipe()).novel, before)
+
+
+def test_the_published_method_goes_on_from_the_last_top_unless_a_shot_was_removed(no_base, shots):
+    enroller, recipe, first = no_base[1], Recipe(method="published"), shots("brick", 2) + shots("coins", 2)
+    more = enroller.enrol(first + shots("coins", 1, 4), enroller.enrol(first, None, recipe).novel, recipe)
     assert more.continued
-    assert not same(more.novel, enroller.enrol(first + shots("coins", 1, 4), None, Recipe()).novel)
-    after = enroller.enrol(first, more.novel, Recipe())
-    assert not after.continued
-    assert same(after.novel, before.novel)
+    assert not same(more.novel, enroller.enrol(first + shots("coins", 1, 4), None, recipe).novel)
+    assert not enroller.enrol(first, more.novel, recipe).continued
+
+
+def test_the_check_notices_one_class_whose_weight_is_wrong(no_base, shots):
+    enroller = no_base[1]
+    good = enroller.enrol(shots("brick", 30) + shots("coins", 30) + shots("text", 1), None, Recipe()).novel
+    weights = good.classes.weights * np.array([[1], [1], [-1]], np.float32)
+    spoilt = replace(good, classes=replace(good.classes, weights=weights))
+    assert passes_check(enroller.base_classes, good, good)
+    assert not passes_check(enroller.base_classes, spoilt, good)
+
+
+def test_mirror_classes_are_found_among_others_and_told_apart_unless_flip_is_set(no_base, shots):
+    enroller = no_base[1]
+    enrolled = [shot for name in ("left", "cat", "right", "coffee") for shot in shots(name, 5)]
+    assert mirror_classes(group_shots(enrolled), enroller.encoder, enroller.top).keys() == {"left", "right"}
+    images = shots("left", 10, 50) + shots("right", 10, 50)
+    learnt, forced = (enroller.enrol(enrolled, None, Recipe(flip=flip)).novel for flip in (None, True))
+    assert measure(no_base, learnt, enrolled, images)["novel"] >= 0.95
+    assert measure(no_base, forced, enrolled, images)["novel"] < 0.8
 
 
 @pytest.mark.parametrize("rate", [3.0, float("inf")])
@@ -95,20 +125,19 @@ def test_one_shot_of_one_class_with_no_base_does_not_claim_everything(no_base, s
 
 
 def test_a_class_that_copies_a_base_class_takes_no_more_than_its_budget(trained, shots):
-    reference = trained[1].reference
+    base = trained[1].base_classes
     novel = trained[1].enrol(shots("cat", 5, 50, "copycat"), None, Recipe()).novel
-    uncapped = novel.held_out @ novel.classes.weights.T + 0.05 > reference.best_cosines()[0][:, None]
-    assert anchors_changed(reference, novel) == 0 < uncapped.mean()
+    uncapped = novel.held_out @ novel.classes.weights[0] + 0.05 > (base.held_out @ base.weights.T).max(1)
+    assert anchors_changed(base, novel) == 0 < uncapped.mean()
 
 
 def test_shots_under_a_base_label_cost_the_other_classes_nothing(trained, shots):
     enroller, names = trained[1], {"twin": "Cat", "brick": "brick"}
     outcome = enroller.enrol(shots("brick", 5) + shots("cat", 5, 50, "twin"), None, Recipe(), names=names)
     assert (outcome.anchors_changed, recall_by_class(outcome.novel)) == (0, {"brick": 1, "twin": 1})
-    as_twin, as_rival = (
-        make_scorer(r, outcome.novel) for r in (enroller.reference.with_names(names), enroller.reference)
-    )
-    assert as_twin.offsets[0] > as_rival.offsets[0] + 0.03
+    as_namesake = make_scorer(enroller.base_classes.with_names(names), outcome.novel)
+    as_rival = make_scorer(enroller.base_classes, outcome.novel)
+    assert as_namesake.border.head_start > as_rival.border.head_start
 
 
 def test_a_project_of_negatives_alone_has_a_version(no_base, shots):
@@ -120,7 +149,7 @@ def test_the_published_method_uses_no_anchor_and_no_calibration(trained, shots):
     curves = []
     novel = trained[1].enrol(shots("brick", 5), None, Recipe(method="published"), on_losses=curves.append).novel
     assert curves[0].keys() == {"cross_entropy", "wcfc", "aws"}
-    result = make_scorer(trained[1].reference, novel).score(trained[1].reference.held_out, novel.held_out)
+    result = make_scorer(trained[1].base_classes, novel).score(trained[1].base_classes.held_out, novel.held_out)
     np.testing.assert_allclose(result.scores, result.cosines, atol=1e-6)
 
 
@@ -138,16 +167,17 @@ def test_the_papers_ablations_turn_losses_off_skip_training_and_draw_their_queri
     assert (initial.top, asked.measure(initial, enrolled)["both_top1"]) == ({}, 1)
 
 
-def test_a_large_project_trains_the_changed_classes_and_keeps_the_rest(no_base, shots, monkeypatch):
-    monkeypatch.setattr(plan, "CLASSES_PER_RUN", 4)
+def test_a_large_project_keeps_its_top_for_a_new_class_but_not_for_a_correction(no_base, shots, monkeypatch):
+    monkeypatch.setattr(plan, "LARGE_PROJECT", 4)
     monkeypatch.setattr(plan, "VIEWS_PER_CLASS", 3)
     enroller, old = no_base[1], [shot for subject in SUBJECTS[:8] for shot in shots(subject, 3)]
     before = enroller.enrol(old, None, Recipe()).novel
-    after = enroller.enrol(enrolled := old + shots("text", 3), before, Recipe()).novel
-    assert sorted(after.classes.ids) == sorted([*SUBJECTS[:8], "text"])
+    after = enroller.enrol(enrolled := old + shots("text", 2), before, Recipe()).novel
+    assert same(after, before)
     assert sorted(after.shots.ids) == sorted(shot.id for shot in enrolled)
-    assert 1 < (after.classes.trained_in == 2).sum() <= 4
+    assert recall_by_class(after).keys() == {*SUBJECTS[:8], "text"}
     assert measure(no_base, after, enrolled, [shots(name, 1, 50)[0] for name in after.classes.ids])["novel"] == 1
+    assert not enroller.enrol(old + shots("cat", 1, 3), before, Recipe()).continued
 
 
 def test_views_keep_the_hue_and_flip_only_if_allowed():
@@ -155,9 +185,9 @@ def test_views_keep_the_hue_and_flip_only_if_allowed():
     halves[:, :128, 0] = halves[:, 128:, 2] = 180
     data = encode(Image.fromarray(halves), "PNG")
     for flip in (False, True):
-        views = augmented(data, 32, list(range(1, 9)), flip)
+        views = render(data, 32, training_views(9, flip))
         assert all(view[..., 1].max() == 0 for view in views)
-        assert any(view[0, 0, 2] > view[0, 0, 0] for view in views) == flip
+        assert any(view[16, 12, 2] > view[16, 19, 2] for view in views) == flip
 
 
 def test_a_damaged_cache_entry_is_a_miss(tmp_path):

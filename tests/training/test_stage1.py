@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from geoshot.model.parts import Top
 from geoshot.model.vectors import whiten
 from geoshot.training import activations as activations_module
 from geoshot.training.activations import Activations
+from geoshot.training.backbone_choice import best_backbone
 from geoshot.training.evaluation import auroc, calibration_error, summarise
 from geoshot.training.objective import LossSettings
 from geoshot.training.sampling import Rows
@@ -126,3 +128,18 @@ def test_evaluate_reports_a_table_and_the_same_json_for_the_same_seed(trained_ba
     assert min(case[name]["mean"] for name in ("base", "novel", "joint", "harmonic_mean")) > 0.9
     assert case["joint"]["interval"] is not None
     assert min(case[f"{name}_top1"]["mean"] for name in ("novel_alone", "both", "base_alone")) > 0.9
+
+
+def test_train_compares_the_two_networks_unless_it_is_told_which(tmp_path, cache_dir):
+    folder = write_classes(tmp_path / "classes", ["grass", "gravel"], 6)
+    options = ["--out", tmp_path / "base", "--epochs", 1, "--learning-rate", 2e-5, "--cache-dir", cache_dir]
+    result = geoshot("train", folder, *options, backbone="")
+    assert result.returncode == 0, result.stderr
+    assert re.search(r"Chose siglip2-b\..* siglip2-b [\d.]+%, vit-s [\d.]+%", result.stderr)
+    assert read_base(tmp_path / "base").header.backbone.name == "siglip2-b"
+    assert "Validation accuracy: 100.0%" in result.stdout
+
+
+@pytest.mark.parametrize(("small", "chosen"), [(0.81, "siglip2-b"), (0.83, "vit-s")])
+def test_the_small_network_is_chosen_only_on_a_clear_lead(small, chosen):
+    assert best_backbone({"siglip2-b": 0.8, "vit-s": small}) == chosen

@@ -25,6 +25,15 @@ const STARTERS = [
   ["imagenet", "ImageNet: 1,000 everyday classes"],
   ["none", "None: only the classes that you add"],
 ];
+const BACKBONES = [
+  ["siglip2-b", "SigLIP 2: the most accurate"],
+  ["vit-s", "ViT-S: quicker, but mixes up lookalikes"],
+];
+const FLIPS = [
+  ["null", "Automatic: not where a mirror image is another class"],
+  ["true", "Always"],
+  ["false", "Never"],
+];
 const METHODS = [
   ["calibrated", "Calibrated (recommended)"],
   ["published", "As published in the paper"],
@@ -70,11 +79,16 @@ function create() {
     title: rule,
     autocapitalize: "off",
   });
-  const submit = async (body) => go(linkIn((await send("POST", "../projects", body)).name, "try"));
-  dialog("New project", [field("Name", input, rule), field("Base", select({ name: "base" }, STARTERS))], {
-    action: "Create",
-    submit,
-  });
+  const submit = async ({ name, base, backbone }) => {
+    await send("POST", "../projects", { name, base, backbone: backbone || null });
+    go(linkIn(name, "try"));
+  };
+  const fields = [
+    field("Name", input, rule),
+    field("Base", select({ name: "base" }, STARTERS)),
+    field("Network", select({ name: "backbone" }, [["", "The server's default"], ...BACKBONES])),
+  ];
+  dialog("New project", fields, { action: "Create", submit });
 }
 
 function remove(name, shots) {
@@ -95,7 +109,7 @@ function settings(project) {
       method,
       threshold: number(threshold),
       novel_prior: number(novel_prior),
-      flip: Boolean(flip),
+      flip: JSON.parse(flip),
       review: Boolean(review),
     };
     await send("PATCH", projectUrl(), body);
@@ -113,7 +127,7 @@ function settings(project) {
     field("Threshold", share("threshold"), `A photo that scores lower is unknown; 0 always gives a label.${automatic}`),
     field("Method", select({ name: "method", onchange }, METHODS, project.method), "Changing it starts a job."),
     prior,
-    checkbox("Train on mirror images too (turn off if left and right matter)", { name: "flip", checked: project.flip }),
+    field("Train on mirror images", select({ name: "flip" }, FLIPS, String(project.flip))),
     checkbox("Keep uncertain photos for review", { name: "review", checked: project.review }),
   ];
   return form(save, fields, submitButton("Save settings"));
@@ -139,12 +153,18 @@ function describeBase(base) {
 function replaceBase() {
   const [input, bar] = [h("input", { type: "file", name: "file", required: true }), progress()];
   const chooser = field("Base file", input, ["Made by ", h("code", "geoshot train"), "."]);
-  const onchange = ({ target }) => (chooser.hidden = input.disabled = target.value !== "");
+  const network = field("Network", select({ name: "backbone" }, [["", "As it is now"], ...BACKBONES]));
+  network.hidden = true;
+  const onchange = ({ target }) => {
+    chooser.hidden = input.disabled = target.value !== "";
+    network.hidden = !chooser.hidden;
+  };
   const submit = async (choice) => confirmBase(choice, await putBase(choice, bar, true));
   const body = [
     h("p", "Your shots are enrolled again on the new base. The current version serves until then."),
     field("New base", select({ name: "starter", onchange }, [["", "A file"], ...STARTERS])),
     chooser,
+    network,
     bar.element,
   ];
   dialog("Replace the base", body, { action: "Continue", submit });
@@ -169,8 +189,8 @@ function confirmBase(choice, { base, vanishing_labels: labels }) {
   dialog(`Change to ${quoted(base.name)}?`, [lost, bar.element], { action: "Replace", submit, danger: true });
 }
 
-function putBase({ starter, file }, bar, dryRun) {
+function putBase({ starter, backbone, file }, bar, dryRun) {
   const url = projectUrl(`/base?dry_run=${dryRun}`);
-  if (starter) return send("PUT", `${url}&starter=${starter}`);
+  if (starter) return send("PUT", `${url}&starter=${starter}${backbone && `&backbone=${backbone}`}`);
   return upload("PUT", url, file, bar.update).finally(() => (bar.element.hidden = true));
 }

@@ -1,4 +1,4 @@
-"""Initial weights: a class as the mean of its shots' features (Eq. 5), before any training. Needs no torch."""
+"""A class as the mean of its shots' features (Eq. 5), which needs no training."""
 
 from dataclasses import replace
 
@@ -11,9 +11,17 @@ from geoshot.model.vectors import Floats, unit, whiten
 
 def centres_of(features: Floats, labels: NDArray[np.int64]) -> Floats:
     """Eq. 5 for each class. The labels ascend, and leave no class out."""
-    starts = np.flatnonzero(np.diff(labels, prepend=-1))
-    centres: Floats = unit(np.add.reduceat(unit(features), starts))
+    centres: Floats = unit(_sums_by_class(unit(features), labels))
     return centres
+
+
+def cohesions_of(features: Floats, labels: NDArray[np.int64]) -> Floats:
+    """For each class, the mean cosine between two different ones of its features. NaN if it has only one."""
+    counts = np.bincount(labels)
+    sums = _sums_by_class(unit(features), labels)
+    pairs = np.where(counts > 1, counts * (counts - 1), np.nan)
+    cohesions: Floats = (((sums * sums).sum(1) - counts) / pairs).astype(np.float32)
+    return cohesions
 
 
 def group_shots(shots: list[Shot]) -> dict[str, list[Shot]]:
@@ -23,27 +31,25 @@ def group_shots(shots: list[Shot]) -> dict[str, list[Shot]]:
     return groups
 
 
-def cohesion_of(features: Floats) -> float:
-    """The mean cosine between two different ones of these unit features."""
-    count, total = len(features), features.sum(0)
-    return float((total @ total - count) / (count * (count - 1))) if count > 1 else float("nan")
-
-
 def initial_class(novel: Novel, shots: list[Shot], base_features: Floats, novel_features: Floats) -> Classes:
     """The row of a class that `novel` lacks, from its shots' unit features by each top."""
-    whitened = unit(whiten(base_features, novel.directions))
+    labels = np.zeros(len(shots), np.int64)
     return Classes(
         ids=np.array([shots[0].group]),
         negative=np.array([shots[0].label is None]),
         shots=np.array([len(shots)]),
-        weights=unit(novel_features.sum(0, keepdims=True)),
-        prototypes=unit(whitened.sum(0, keepdims=True)),
-        cohesion=np.array([cohesion_of(base_features)], np.float32),
-        rival=np.array([np.nan], np.float32),
-        trained_in=np.array([0]),
+        weights=centres_of(novel_features, labels),
+        prototypes=centres_of(whiten(base_features, novel.directions), labels),
+        cohesion=cohesions_of(base_features, labels),
     )
 
 
 def with_classes(novel: Novel, keep: list[str], added: list[Classes]) -> Novel:
     classes = rows_of(novel.classes, np.isin(novel.classes.ids, keep))
     return replace(novel, classes=joined(classes, *added))
+
+
+def _sums_by_class(features: Floats, labels: NDArray[np.int64]) -> Floats:
+    starts = np.flatnonzero(np.diff(labels, prepend=-1))
+    sums: Floats = np.add.reduceat(features, starts)
+    return sums

@@ -1,0 +1,135 @@
+"""Fits the scoring rule to a project's shots and its base's anchors. `docs/scoring.md` explains each constant."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from geoshot.model.novel import Classes, Novel, rows_of
+from geoshot.model.scoring.base_classes import BaseClasses
+from geoshot.model.scoring.published import PublishedScorer
+from geoshot.model.scoring.rule import BaseStream, Border, CalibratedScorer, Choice, NovelStream, Radii, Scorer
+from geoshot.model.vectors import Floats, unit
+
+
+@dataclass(frozen=True)
+class Constants:
+    """The same for every project and network. They were chosen on development splits."""
+
+    # A lone class's radius, as a multiple of the distance at which a new photo of it is expected.
+    radius: float = 2.3
+    # What that multiple gains with the square root of the number of telling directions.
+    radius_growth: float = 0.8
+    # With more classes than this, only the strongest telling directions are kept.
+    most_telling_directions: int = 96
+    # What a distance along the telling directions counts for, beside the overall distance.
+    telling_factor: float = 16
+    # How quickly the odds fall with distance, both around a radius and between two classes.
+    steepness: float = 9
+    # A class's own spread is mixed with the project's as if that came from this many more shots.
+    prior_shots: float = 16
+    # What a class of one shot gets added to its cosine. With more shots it is that many times less.
+    allowance: float = 0.16
+    # What the novel classes get added to their cosines beside a trained base, if its anchors can afford it.
+    head_start: float = 0.025
+    # The share of the held-out anchors that the novel classes may take.
+    anchor_budget: float = 0.02
+
+
+CONSTANTS = Constants()
+# Smaller distances may be rounding errors.
+_LEAST_DISTANCE = 1e-3
+
+
+def make_scorer(
+    base: BaseClasses, novel: Novel, novel_prior: float | None = None, constants: Constants = CONSTANTS
+) -> Scorer:
+    """Cheap enough to run whenever a class comes or goes. Columns follow the rows of `novel` that are no negatives."""
+    calibration = base.header.calibration
+    classes: Classes = rows_of(novel.classes, ~novel.classes.negative)
+    negatives: Classes = rows_of(novel.classes, novel.classes.negative)
+    partners = base.partners(classes.ids)
+    if novel.fit.recipe.method == "published":
+        plain = calibration.model_copy(update={"scale": base.header.scale, "threshold": -1})
+        return PublishedScorer(plain, partners, base.weights, classes.weights, novel_prior)
+    base_stream = BaseStream(calibration, base.weights, np.linalg.norm(base.weights, axis=1))
+    if not len(classes.ids):
+        return CalibratedScorer(calibration, partners, base_stream)
+    choice = _choice(classes, negatives, constants)
+    novel_stream = NovelStream(calibration, choice, _radii(base, novel, classes, constants))
+    border = None if base.is_starter else _border(base, novel, classes, constants)
+    return CalibratedScorer(calibration, partners, base_stream, novel_stream, border)
+
+
+def expected_cosine(cohesion: Any, shots: Any) -> Any:
+    """Between a new image and the mean of `shots` others, where any two of the class have the cosine `cohesion`."""
+    return cohesion * np.sqrt(shots / (1 + (shots - 1) * cohesion))
+
+
+def expected_cosines(classes: Classes, usual_cohesion: float, prior_shots: float) -> Any:
+    """For each class. Few shots say little about its spread, so it leans on the project's, and that on the base's."""
+    evidence = classes.shots - 1
+    own = np.nan_to_num(classes.cohesion)
+    votes = evidence / classes.shots  # Each class has up to one, and so has the base.
+    project = (own @ votes + usual_cohesion) / (votes.sum() + 1)
+    cohesion = (own * evidence + prior_shots * project) / (evidence + prior_shots)
+    return expected_cosine(cohesion.clip(0, 1), classes.shots)
+
+
+def _choice(classes: Classes, negatives: Classes, constants: Constants) -> Choice:
+    weights = np.concatenate([classes.weights, negatives.weights])
+    spacing = _mean_distance(weights)
+    # A class with more shots has one like almost any photo, and would draw in its neighbours' photos too.
+    allowances = constants.allowance * spacing / classes.shots
+    allowances = np.pad(allowances, (0, len(negatives.ids)), "minimum")
+    return Choice(weights, allowances.astype(np.float32), constants.steepness / spacing)
+
+
+def _radii(base: BaseClasses, novel: Novel, classes: Classes, constants: Constants) -> Radii:
+    telling = _principal_directions(classes.weights, constants.most_telling_directions)
+    cohesion = base.header.calibration.cohesion
+    if not base.is_starter:  # It was measured on classes that the top was trained on. New ones spread twice as far.
+        cohesion **= 2
+    usual_distance = max(1 - cohesion, _LEAST_DISTANCE)
+    expected = (1 - expected_cosines(classes, cohesion, constants.prior_shots)) / usual_distance
+    multiple = constants.radius + constants.radius_growth * (np.sqrt(telling.shape[1]) - 1)
+    return Radii(
+        whitening=novel.directions,
+        prototypes=classes.prototypes,
+        usual_distance=usual_distance,
+        telling=telling,
+        telling_weights=unit(classes.weights @ telling),
+        telling_factor=constants.telling_factor,
+        radii=np.maximum(multiple * expected, _LEAST_DISTANCE).astype(np.float32),
+        steepness=constants.steepness,
+    )
+
+
+def _principal_directions(rows: Floats, most: int) -> Floats:
+    """[D, R]: an orthonormal basis of the space that the rows span, or of its `most` strongest directions."""
+    if len(rows) <= most:
+        return np.linalg.qr(rows.T).Q
+    directions: Floats = np.linalg.eigh(rows.T @ rows).eigenvectors[:, -most:]
+    return np.ascontiguousarray(directions)
+
+
+def _mean_distance(weights: Floats) -> float:
+    """One less the mean cosine between two different weights. A lone class is chosen whatever this is."""
+    count = len(weights)
+    total = weights.sum(0, dtype=np.float64)
+    return max(1 - float(total @ total - count) / max(1, count * (count - 1)), _LEAST_DISTANCE)
+
+
+def _border(base: BaseClasses, novel: Novel, classes: Classes, constants: Constants) -> Border:
+    # Fine-tuning has moved each base class as it has moved that class's anchors.
+    moved = np.zeros_like(base.weights)
+    np.add.at(moved, base.held_out_labels, novel.held_out - base.held_out)
+    anchors_per_class = np.bincount(base.held_out_labels, minlength=len(base.weights)).clip(1)
+    weights = unit(base.weights + moved / anchors_per_class[:, None]).astype(np.float32)
+
+    is_namesake = base.held_out_labels[:, None] == base.partners(classes.ids)[len(weights) :]
+    novel_best = np.where(is_namesake, -1, novel.held_out @ classes.weights.T).max(1)
+    base_cosines = novel.held_out @ weights.T
+    leads = (novel_best - base_cosines.max(1))[base_cosines.argmax(1) == base.held_out_labels]
+    affordable = -float(np.quantile(leads, 1 - constants.anchor_budget, method="higher")) if len(leads) else 0.0
+    return Border(weights, min(constants.head_start, affordable - _LEAST_DISTANCE))
