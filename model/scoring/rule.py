@@ -119,7 +119,7 @@ class NovelStream:
         log_probabilities = chosen + self.radii.log_probabilities(nearness, novel_features, xp)
         probabilities = xp.exp(log_probabilities)
         threshold = self.calibration.threshold
-        above = (1 - threshold) * (2 * xp.clip(probabilities, 0, _SUREST) - 1)
+        above = (1 - threshold) * (2 * xp.clip(probabilities, None, _SUREST) - 1)
         # By logarithms, which keep the unlikely classes in order.
         below = (log_probabilities + math.log(2)) / self.calibration.scale
         scores = threshold + xp.where(probabilities >= 0.5, above, below)
