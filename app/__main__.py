@@ -1,3 +1,3 @@
-from geoshot.app.cli import main
+from geoshot.app.cli.main import main
 
 main()

@@ -1,30 +1,28 @@
-"""Refusals that have an HTTP status of their own."""
+"""Why a request was not carried out. `app/http/problems.py` gives each of these its status code.
+
+Input that is wrong in itself raises `InputError` or `LimitError`, from `model/errors.py`.
+"""
 
 
-class ApiError(Exception):
-    def __init__(self, status: int, detail: str, headers: dict[str, str] | None = None) -> None:
-        super().__init__(detail)
-        self.status, self.detail, self.headers = status, detail, headers
+class DomainError(Exception):
+    """Its message is written for the user."""
 
 
-class InDoubt(ApiError):
-    """Not a refusal: the change may be stored. Making it again is harmless."""
-
-    def __init__(self, detail: str) -> None:
-        super().__init__(504, detail)
+class NotFoundError(DomainError):
+    """There is no such thing."""
 
 
-class NotFound(ApiError):
-    pass
+class GoneError(DomainError):
+    """There was such a thing, but it is no longer kept."""
 
 
-def not_found(detail: str) -> ApiError:
-    return NotFound(404, detail)
+class ConflictError(DomainError):
+    """It cannot be done in the state that things are in."""
 
 
-def conflict(detail: str) -> ApiError:
-    return ApiError(409, detail)
+class UnavailableError(DomainError):
+    """Nothing was changed, and the same request may work in a moment."""
 
 
-def unavailable(detail: str) -> ApiError:
-    return ApiError(503, detail, {"Retry-After": "1"})
+class InDoubtError(DomainError):
+    """The change may or may not be stored. Making it again is harmless."""

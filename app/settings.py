@@ -38,6 +38,7 @@ class Settings(BaseSettings):
     weights_dir: Path | None = None
     device: Literal["auto", "cpu", "cuda"] = "auto"
     precision: Literal["auto", "fp32"] = "auto"
+    cors_origins: str = ""
     log_format: Literal["text", "json"] = "text"
 
     max_image_mb: float = Field(default=64, gt=0)

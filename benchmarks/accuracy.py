@@ -14,14 +14,14 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from geoshot.app.offline import open_base, shots_and_tests
+from geoshot.app.cli.offline.work import open_base, shots_and_tests
 from geoshot.app.settings import Settings
-from geoshot.model.backbones import arrays_of, load_pretrained, split
 from geoshot.model.names import name_key
-from geoshot.model.novel import Recipe
+from geoshot.model.networks.backbones import arrays_of, load_pretrained, split
 from geoshot.model.vectors import unit
-from geoshot.training.datasets import load_unlabelled, no_progress
-from geoshot.training.evaluation import TestSet, draw_episodes, summarise
+from geoshot.model.version import Recipe
+from geoshot.training.data.datasets import load_unlabelled, no_progress
+from geoshot.training.evaluation.episodes import TestSet, draw_episodes, summarise
 
 
 def class_means(features, labels, queries):

@@ -16,9 +16,9 @@ from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
 
 from fault_clients import JOBS, SHOTS, TRACES, VERSIONS, Client
-from geoshot.app.storage import shot_file
-from geoshot.app.tables import PENDING, ClassRow, JobRow, PostRow, ProjectRow, ShotRow, TrashRow, VersionRow, now
-from geoshot.app.versions import load_novel
+from geoshot.app.projects.versions import load_weights
+from geoshot.app.store.files import shot_file
+from geoshot.app.store.tables import PENDING, ClassRow, JobRow, PostRow, ProjectRow, ShotRow, TrashRow, VersionRow, now
 from stack import eventually, swatch
 
 LONGEST_JOB = timedelta(minutes=5)
@@ -115,7 +115,7 @@ class Auditor(Client):
             if (key := (self._projects[row.project_id], row.number)) in self._versions:
                 continue
             try:
-                novel = load_novel(self.store, row)
+                novel = load_weights(self.store, row)
             except (OSError, SafetensorError) as error:
                 pruned = not self._rows(VersionRow, VersionRow.file == row.file)
                 self.tally.check(VERSIONS, key, pruned, f"{key} cannot be read: {error}")

@@ -17,8 +17,8 @@ from dbos import DBOSClient
 
 from fault_clients import PREDICT, TAKEOVER, Client
 from geoshot.app.settings import Settings
-from geoshot.app.store import Store
-from geoshot.app.tables import PENDING, JobRow
+from geoshot.app.store.store import Store
+from geoshot.app.store.tables import PENDING, JobRow
 from stack import Replica, Worker, eventually
 
 

@@ -22,8 +22,8 @@ from sqlalchemy import select
 from fault_audit import Auditor
 from fault_clients import INVARIANTS, SPREAD, Editor, Predictor, Tally
 from fault_cluster import Cluster
-from geoshot.app.projects import create_project
-from geoshot.app.tables import BaseRow
+from geoshot.app.projects.lifecycle import create_project
+from geoshot.app.store.tables import BaseRow
 from stack import S3, Postgres, eventually, small_disk, swatch, write_tiny_base
 
 # How many in a hundred.

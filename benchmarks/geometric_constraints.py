@@ -12,12 +12,12 @@ from pathlib import Path
 
 import numpy as np
 
-from geoshot.app.offline import open_base, shots_and_tests
+from geoshot.app.cli.offline.work import open_base, shots_and_tests
 from geoshot.app.settings import Settings
-from geoshot.model.novel import Recipe
-from geoshot.training.datasets import no_progress
-from geoshot.training.evaluation import TestSet, draw_episodes, summarise
-from geoshot.training.stage2 import Tuning
+from geoshot.model.version import Recipe
+from geoshot.training.data.datasets import no_progress
+from geoshot.training.evaluation.episodes import TestSet, draw_episodes, summarise
+from geoshot.training.stage2.trainer import Tuning
 
 PUBLISHED = Recipe(method="published")
 COLUMNS = ("novel_alone_top1", "both_top1", "both_with_prior_top1", "base_alone_top1")

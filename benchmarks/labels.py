@@ -14,14 +14,14 @@ from pathlib import Path
 
 import numpy as np
 
-from geoshot.app.offline import open_base
+from geoshot.app.cli.offline.work import open_base
 from geoshot.app.settings import Settings
-from geoshot.model.novel import Recipe
 from geoshot.model.scoring.fitting import make_scorer
 from geoshot.model.scoring.initial import group_shots
 from geoshot.model.scoring.rule import is_known
-from geoshot.training.datasets import load_dataset, load_unlabelled
-from geoshot.training.evaluation import TestSet, calibration_error, estimate
+from geoshot.model.version import Recipe
+from geoshot.training.data.datasets import load_dataset, load_unlabelled
+from geoshot.training.evaluation.episodes import TestSet, calibration_error, estimate
 
 ENROLLED_SHARE = 0.8
 SHOTS = 5

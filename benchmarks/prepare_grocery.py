@@ -22,11 +22,11 @@ from pathlib import Path
 import numpy as np
 from sklearn.cluster import AgglomerativeClustering
 
-from geoshot.app.offline import open_base
+from geoshot.app.cli.offline.work import open_base
 from geoshot.app.settings import Settings
-from geoshot.model.novel import Shot
 from geoshot.model.vectors import unit
-from geoshot.training.activations import features_of
+from geoshot.model.version import Shot
+from geoshot.training.data.activations import features_of
 
 PHOTOS_PER_CLUSTER = 4
 LEAST_TRAINING_SHARE = 0.42

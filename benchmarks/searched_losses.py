@@ -13,14 +13,14 @@ from statistics import mean
 
 import torch
 
-from geoshot.app.offline import workplace
+from geoshot.app.cli.offline.work import workplace
 from geoshot.app.settings import Settings
-from geoshot.model.backbones import new_network
-from geoshot.training.datasets import load_dataset, no_progress
-from geoshot.training.loss_search import FINAL_LENGTH, prepare_trial, split_classes
-from geoshot.training.objective import METRIC_TERMS, LossSettings
-from geoshot.training.preparation import TrainOptions
-from geoshot.training.trials import Request
+from geoshot.model.networks.backbones import new_network
+from geoshot.training.data.datasets import load_dataset, no_progress
+from geoshot.training.losses.objective import METRIC_TERMS, LossSettings
+from geoshot.training.search.loss_search import FINAL_LENGTH, prepare_trial, split_classes
+from geoshot.training.search.trials import Request
+from geoshot.training.stage1.preparation import TrainOptions
 
 
 def rivals(reports):

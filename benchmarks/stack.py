@@ -49,9 +49,9 @@ def write_tiny_base(path):
     import timm
     import torch
 
-    from geoshot.model.backbones import arrays_of, split
     from geoshot.model.base import Backbone, Header, write_base
-    from geoshot.model.export import graphs_of
+    from geoshot.model.graphs.export import graphs_of
+    from geoshot.model.networks.backbones import arrays_of, split
     from geoshot.model.scoring.calibration import Calibration
 
     backbone = Backbone(name="test_vit", image_size=160, mean=(0.5,) * 3, std=(0.5,) * 3)

@@ -12,11 +12,11 @@ import time
 import timm
 import torch
 
-from geoshot.model.parts import Top
-from geoshot.model.vit import VitTop, VitTrunk
-from geoshot.training.activations import Activations
-from geoshot.training.losses import cosine_softmax
-from geoshot.training.stage2 import Examples, Stage2
+from geoshot.model.networks.parts import Top
+from geoshot.model.networks.vit import VitTop, VitTrunk
+from geoshot.training.data.activations import Activations
+from geoshot.training.losses.geometric import cosine_softmax
+from geoshot.training.stage2.trainer import Examples, Stage2
 
 # What a job runs for five shots.
 VIEWS, STEPS = 20, 26

@@ -15,10 +15,10 @@ from safetensors.numpy import save_file
 from timm.data.imagenet_info import ImageNetInfo
 from transformers import AutoTokenizer, SiglipTextModel
 
-from geoshot.model import siglip
-from geoshot.model.siglip import prior
+from geoshot.model.networks import siglip
+from geoshot.model.networks.siglip import prior
 from geoshot.model.vectors import unit
-from geoshot.training.starter import imagenet_labels
+from geoshot.training.stage1.starter import imagenet_labels
 
 SCENES = [
     "a photo of a {}.",

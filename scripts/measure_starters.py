@@ -12,13 +12,13 @@ from pathlib import Path
 import numpy as np
 from timm.data.imagenet_info import ImageNetInfo
 
-from geoshot.app.offline import open_base
+from geoshot.app.cli.offline.work import open_base
 from geoshot.app.settings import Settings
 from geoshot.model.scoring.initial import centres_of, cohesions_of
 from geoshot.model.starters import STARTER_BACKBONES
 from geoshot.model.vectors import log_sum_exp, unit
-from geoshot.training.activations import features_of
-from geoshot.training.datasets import load_dataset, load_unlabelled
+from geoshot.training.data.activations import features_of
+from geoshot.training.data.datasets import load_dataset, load_unlabelled
 
 # Of the everyday photos: the share that may count as near so large a catalogue, and the share left without a label.
 NEAR_SHARE, UNKNOWN_SHARE = 0.04, 0.01

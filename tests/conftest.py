@@ -108,11 +108,11 @@ def store(backend, tiny_base, tmp_path):
     # Imported here, so that the CUDA tests need none of the server's code or libraries.
     import torch
 
-    from geoshot.app.bases import keep_base
-    from geoshot.app.projects import DEFAULT, create_project
+    from geoshot.app.projects.bases import keep_base
+    from geoshot.app.projects.lifecycle import DEFAULT, create_project
     from geoshot.app.settings import Settings
-    from geoshot.app.store import Store
-    from geoshot.app.tables import BaseRow
+    from geoshot.app.store.store import Store
+    from geoshot.app.store.tables import BaseRow
 
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # At this size, threads only wait for each other.
@@ -131,8 +131,8 @@ def failing_gpu(monkeypatch):
 
     if torch.cuda.is_available():
         pytest.skip("the GPU works")
-    monkeypatch.setattr("geoshot.model.devices._has_gpu", lambda: True)
-    monkeypatch.setattr("geoshot.model.devices._try_gpu", lambda: None)
+    monkeypatch.setattr("geoshot.model.graphs.devices._has_gpu", lambda: True)
+    monkeypatch.setattr("geoshot.model.graphs.devices._try_gpu", lambda: None)
 
 
 @pytest.fixture

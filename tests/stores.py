@@ -5,11 +5,11 @@ import uuid
 import pytest
 from sqlalchemy import select
 
-from geoshot.app import catalogue
-from geoshot.app.projects import DEFAULT
-from geoshot.app.staging import Staging
-from geoshot.app.storage import shot_file
-from geoshot.app.tables import ProjectRow
+from geoshot.app.projects import catalogue
+from geoshot.app.projects.lifecycle import DEFAULT
+from geoshot.app.store.files import shot_file
+from geoshot.app.store.staging import Staging
+from geoshot.app.store.tables import ProjectRow
 from stack import Replica, swatch
 
 on_postgresql = pytest.mark.parametrize("backend", ["postgresql"], indirect=True)

@@ -10,8 +10,8 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from geoshot.model.files import write_atomically
-from geoshot.model.novel import Shot
-from geoshot.training.team import Team
+from geoshot.model.version import Shot
+from geoshot.training.process_group import ProcessGroup
 
 _LEAST_SECONDS_BETWEEN = 2
 # Saving takes no more than one part in this many of the time.
@@ -38,7 +38,7 @@ class Checkpoint:
     def __init__(self, path: Path) -> None:
         self._path, self._due = path, time.monotonic() + _LEAST_SECONDS_BETWEEN
 
-    def restore(self, values: list[Tensor], optimiser: torch.optim.Optimizer, team: Team) -> int:
+    def restore(self, values: list[Tensor], optimiser: torch.optim.Optimizer, team: ProcessGroup) -> int:
         """Gives the number of steps that were done."""
         data = team.from_leader(self._path.read_bytes() if team.leads and self._path.exists() else None)
         if data is None:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from geoshot.model.parts import Top
-from geoshot.model.siglip.network import SiglipTop
+from geoshot.model.networks.parts import Top
+from geoshot.model.networks.siglip.network import SiglipTop
 from geoshot.training.checkpoints import Checkpoint
-from geoshot.training.team import ALONE, Team
+from geoshot.training.process_group import ALONE, ProcessGroup
 
 # Called with the share done and the mean of each loss since the last call. It may raise to stop the run.
 type OnProgress = Callable[[float, dict[str, float]], None]
@@ -47,7 +47,7 @@ def optimise(
     steps: int,
     rates: Rates,
     on_progress: OnProgress | None = None,
-    team: Team = ALONE,
+    team: ProcessGroup = ALONE,
     checkpoint: Checkpoint | None = None,
 ) -> None:
     """Adam on the sum of each step's `losses` (Eq. 8), with a short warm-up and a cosine decay.

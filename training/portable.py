@@ -11,19 +11,19 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from geoshot.model.backbones import Network, load_arrays
 from geoshot.model.base import Base
-from geoshot.model.export import export_trunk, trace
-from geoshot.model.graphs import Graphs
-from geoshot.model.novel import Novel
+from geoshot.model.graphs.cache import Graphs
+from geoshot.model.graphs.export import export_trunk, trace
+from geoshot.model.networks.backbones import Network, load_arrays
 from geoshot.model.scoring.base_classes import BaseClasses
 from geoshot.model.scoring.fitting import make_scorer
 from geoshot.model.scoring.rule import Scorer, is_known
 from geoshot.model.vectors import unit
+from geoshot.model.version import VersionWeights
 
 
 class _Head(nn.Module):
-    def __init__(self, network: Network, novel: Novel, scorer: Scorer, threshold: float) -> None:
+    def __init__(self, network: Network, novel: VersionWeights, scorer: Scorer, threshold: float) -> None:
         super().__init__()
         self.base_top, self.novel_top = network.top, copy.deepcopy(network.top)
         if novel.top:
@@ -43,7 +43,7 @@ def export_request(base: Base, network: Network, graphs: Graphs, folder: Path) -
     """Reads `novel` and `request.json` from the folder, and writes `model.onnx` there."""
     request, novel = (
         json.loads((folder / "request.json").read_bytes()),
-        Novel.from_bytes((folder / "novel").read_bytes()),
+        VersionWeights.from_bytes((folder / "novel").read_bytes()),
     )
     scorer, size = (
         make_scorer(BaseClasses.of(base).with_names(request["names"]), novel, request["novel_prior"]),

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from geoshot.model.novel import Classes, Novel, rows_of
 from geoshot.model.scoring.base_classes import BaseClasses
 from geoshot.model.scoring.published import PublishedScorer
 from geoshot.model.scoring.rule import BaseStream, Border, CalibratedScorer, Choice, NovelStream, Radii, Scorer
 from geoshot.model.vectors import Floats, unit
+from geoshot.model.version import ClassWeights, VersionWeights, rows_of
 
 
 @dataclass(frozen=True)
@@ -42,14 +42,14 @@ _LEAST_DISTANCE = 1e-3
 
 
 def make_scorer(
-    base: BaseClasses, novel: Novel, novel_prior: float | None = None, constants: Constants = CONSTANTS
+    base: BaseClasses, novel: VersionWeights, novel_prior: float | None = None, constants: Constants = CONSTANTS
 ) -> Scorer:
     """Cheap enough to run whenever a class comes or goes. Columns follow the rows of `novel` that are no negatives."""
     calibration = base.header.calibration
-    classes: Classes = rows_of(novel.classes, ~novel.classes.negative)
-    negatives: Classes = rows_of(novel.classes, novel.classes.negative)
+    classes: ClassWeights = rows_of(novel.classes, ~novel.classes.negative)
+    negatives: ClassWeights = rows_of(novel.classes, novel.classes.negative)
     partners = base.partners(classes.ids)
-    if novel.fit.recipe.method == "published":
+    if novel.training.recipe.method == "published":
         plain = calibration.model_copy(update={"scale": base.header.scale, "threshold": -1})
         return PublishedScorer(plain, partners, base.weights, classes.weights, novel_prior)
     base_stream = BaseStream(calibration, base.weights, np.linalg.norm(base.weights, axis=1))
@@ -66,7 +66,7 @@ def expected_cosine(cohesion: Any, shots: Any) -> Any:
     return cohesion * np.sqrt(shots / (1 + (shots - 1) * cohesion))
 
 
-def expected_cosines(classes: Classes, usual_cohesion: float, prior_shots: float) -> Any:
+def expected_cosines(classes: ClassWeights, usual_cohesion: float, prior_shots: float) -> Any:
     """For each class. Few shots say little about its spread, so it leans on the project's, and that on the base's."""
     evidence = classes.shots - 1
     own = np.nan_to_num(classes.cohesion)
@@ -76,7 +76,7 @@ def expected_cosines(classes: Classes, usual_cohesion: float, prior_shots: float
     return expected_cosine(cohesion.clip(0, 1), classes.shots)
 
 
-def _choice(classes: Classes, negatives: Classes, constants: Constants) -> Choice:
+def _choice(classes: ClassWeights, negatives: ClassWeights, constants: Constants) -> Choice:
     weights = np.concatenate([classes.weights, negatives.weights])
     spacing = _mean_distance(weights)
     # A class with more shots has one like almost any photo, and would draw in its neighbours' photos too.
@@ -85,7 +85,7 @@ def _choice(classes: Classes, negatives: Classes, constants: Constants) -> Choic
     return Choice(weights, allowances.astype(np.float32), constants.steepness / spacing)
 
 
-def _radii(base: BaseClasses, novel: Novel, classes: Classes, constants: Constants) -> Radii:
+def _radii(base: BaseClasses, novel: VersionWeights, classes: ClassWeights, constants: Constants) -> Radii:
     telling = _principal_directions(classes.weights, constants.most_telling_directions)
     cohesion = base.header.calibration.cohesion
     if not base.is_starter:  # It was measured on classes that the top was trained on. New ones spread twice as far.
@@ -120,7 +120,7 @@ def _mean_distance(weights: Floats) -> float:
     return max(1 - float(total @ total - count) / max(1, count * (count - 1)), _LEAST_DISTANCE)
 
 
-def _border(base: BaseClasses, novel: Novel, classes: Classes, constants: Constants) -> Border:
+def _border(base: BaseClasses, novel: VersionWeights, classes: ClassWeights, constants: Constants) -> Border:
     # Fine-tuning has moved each base class as it has moved that class's anchors.
     moved = np.zeros_like(base.weights)
     np.add.at(moved, base.held_out_labels, novel.held_out - base.held_out)

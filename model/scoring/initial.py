@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from geoshot.model.novel import Classes, Novel, Shot, joined, rows_of
 from geoshot.model.vectors import Floats, unit, whiten
+from geoshot.model.version import ClassWeights, Shot, VersionWeights, joined, rows_of
 
 
 def centres_of(features: Floats, labels: NDArray[np.int64]) -> Floats:
@@ -31,10 +31,12 @@ def group_shots(shots: list[Shot]) -> dict[str, list[Shot]]:
     return groups
 
 
-def initial_class(novel: Novel, shots: list[Shot], base_features: Floats, novel_features: Floats) -> Classes:
+def initial_class(
+    novel: VersionWeights, shots: list[Shot], base_features: Floats, novel_features: Floats
+) -> ClassWeights:
     """The row of a class that `novel` lacks, from its shots' unit features by each top."""
     labels = np.zeros(len(shots), np.int64)
-    return Classes(
+    return ClassWeights(
         ids=np.array([shots[0].group]),
         negative=np.array([shots[0].label is None]),
         shots=np.array([len(shots)]),
@@ -44,7 +46,7 @@ def initial_class(novel: Novel, shots: list[Shot], base_features: Floats, novel_
     )
 
 
-def with_classes(novel: Novel, keep: list[str], added: list[Classes]) -> Novel:
+def with_classes(novel: VersionWeights, keep: list[str], added: list[ClassWeights]) -> VersionWeights:
     classes = rows_of(novel.classes, np.isin(novel.classes.ids, keep))
     return replace(novel, classes=joined(classes, *added))
 

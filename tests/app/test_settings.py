@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
-from geoshot.app import caches
-from geoshot.app.client import Client
+from geoshot.app.cli.remote.client import Client
+from geoshot.app.process.terminal import as_text
 from geoshot.app.settings import Settings, load_settings
-from geoshot.app.terminal import as_text
+from geoshot.app.store import caches
 from geoshot.model.errors import InputError
 from helpers import geoshot
 
@@ -41,7 +41,9 @@ def test_a_mistyped_variable_is_named(tmp_path):
 
 
 def test_help_loads_no_heavy_library():
-    script = "import sys, geoshot.app.cli; print({'numpy', 'pydantic', 'httpx', 'torch', 'rich'} & sys.modules.keys())"
+    script = (
+        "import sys, geoshot.app.cli.main; print({'numpy', 'pydantic', 'httpx', 'torch', 'rich'} & sys.modules.keys())"
+    )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 
 

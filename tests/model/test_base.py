@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from geoshot.model.backbones import load_network
 from geoshot.model.base import read_base, write_base
 from geoshot.model.cores import usable_cores
 from geoshot.model.errors import InputError
+from geoshot.model.networks.backbones import load_network
 
 
 def test_a_base_file_holds_its_labels_and_unit_weights(trained_base):

@@ -18,10 +18,10 @@ import torch
 from PIL import Image, ImageDraw
 from safetensors.torch import save_file
 
-from geoshot.app.keys import _digest
-from geoshot.app.projects import create_project
+from geoshot.app.projects.keys import _digest
+from geoshot.app.projects.lifecycle import create_project
 from geoshot.app.settings import Settings
-from geoshot.app.store import Store
+from geoshot.app.store.store import Store
 from helpers import Api, Server, as_files, class_path, encode, eventually, geoshot
 
 BACKBONE = "test_vit.r160_in1k"

@@ -1,0 +1,46 @@
+"""`geoshot search-loss`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Option
+
+from geoshot.app.cli.offline.options import Backbone, CacheDir, Flip, Folder, ImageSize, LearningRate, Seed
+from geoshot.app.cli.options import (
+    Device,
+    Precision,
+    WeightsDir,
+    settings_from,
+)
+
+
+def search_loss(
+    folder: Folder,
+    out: Annotated[Path, Option(help="The loss file to write, for train --loss.", dir_okay=False, metavar="FILE")],
+    trials: Annotated[int, Option(min=1, help="A larger number goes on from an earlier search.")] = 200,
+    validation: Annotated[
+        Path | None,
+        Option(help="Other classes to score on.  [default: a quarter of FOLDER's]", exists=True, file_okay=False),
+    ] = None,
+    alone: Annotated[bool, Option("--alone", help="Without the cosine and WCFC losses, as in the paper.")] = False,
+    strategy: Literal["lstm", "random"] = "lstm",
+    steps: Annotated[int | None, Option(min=1, help="Of each trial.  [default: from the number of images]")] = None,
+    parallel: Annotated[int | None, Option(min=1, help="Trials at once.  [default: one a core, up to 8]")] = None,
+    backbone: Backbone = None,
+    image_size: ImageSize = None,
+    learning_rate: LearningRate = None,
+    flip: Flip = None,
+    seed: Seed = 0,
+    cache_dir: CacheDir = None,
+    weights_dir: WeightsDir = None,
+    device: Device = None,
+    precision: Precision = None,
+) -> None:
+    """Search for the loss that best prepares a base for new classes. Run it again to resume."""
+    settings = settings_from(None, weights_dir=weights_dir, device=device, precision=precision)
+    from geoshot.app.cli.offline import search_command, work
+    from geoshot.training.stage1.preparation import TrainOptions
+
+    start = work.Start(folder, backbone, image_size, cache_dir)
+    options = search_command.SearchOptions(trials, steps, alone, strategy, parallel, validation)
+    search_command.search_loss(settings, start, out, TrainOptions(None, learning_rate, flip=flip, seed=seed), options)

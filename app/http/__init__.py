@@ -1,0 +1,1 @@
+"""The HTTP API. No other package knows FastAPI, Starlette or status codes."""

@@ -1,0 +1,1 @@
+"""Reads the bodies of requests, and holds them to their limits while they stream in."""

@@ -1,0 +1,62 @@
+"""Predictions, embeddings, explanations and the map."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from geoshot.app.http.schemas.common import Answer
+
+
+class Candidate(Answer):
+    label: str
+    stream: Literal["base", "novel"]
+    cosine: float
+    score: float = Field(description="The cosine after calibration: what is ranked, and what the threshold applies to")
+    probability: float
+
+
+class Prediction(Answer):
+    filename: str
+    label: str | None = Field(description="null if the image belongs to no known class")
+    confidence: float
+    top: list[Candidate]
+
+
+class Unreadable(Answer):
+    filename: str
+    error: str
+
+
+class Results[Item](Answer):
+    version: int
+    results: list[Item | Unreadable]
+
+
+class Embedding(Answer):
+    filename: str
+    embedding: list[float]
+
+
+class NearShot(Answer):
+    id: str
+    class_: str | None = Field(alias="class")
+    cosine: float
+
+
+class Explanation(Prediction):
+    heat_map: list[list[float]] = Field(description="Rows of values from 0 to 1, covering the whole picture")
+    overlay: str = Field(description="The picture, squeezed square and dimmed by the heat map, as a data URL")
+    nearest: list[NearShot]
+
+
+class MapPoint(Answer):
+    kind: Literal["base", "shot"]
+    label: str
+    shot: str | None
+    x: float
+    y: float
+
+
+class FeatureMap(Answer):
+    before: list[MapPoint]
+    after: list[MapPoint]

@@ -1,0 +1,90 @@
+"""Runs the API, and a worker beside it. This process never imports torch."""
+
+import ctypes
+import gc
+import logging
+import os
+import platform
+import signal
+import socket
+import sys
+from functools import partial
+
+import uvicorn
+
+from geoshot.app.admin_key import url_of
+from geoshot.app.http.api import create_app
+from geoshot.app.http.draining import DrainingServer
+from geoshot.app.http.services import Services
+from geoshot.app.process import children
+from geoshot.app.process.background import logged, repeat
+from geoshot.app.process.supervisor import Supervisor
+from geoshot.app.projects.lifecycle import DEFAULT
+from geoshot.app.settings import Settings
+from geoshot.app.store.store import Store
+from geoshot.app.worker.housekeeping import trim_caches
+from geoshot.model.errors import InputError
+from geoshot.model.files import write_atomically
+
+logger = logging.getLogger(__name__)
+
+
+def serve(settings: Settings) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # uvicorn raises it again once requests have drained.
+    with _bind(settings) as listener:
+        store, supervisor = Store.open(settings), Supervisor(settings)
+        try:
+            if settings.worker:
+                supervisor.start()
+            else:
+                repeat(lambda: trim_caches(store), 60)
+            services = Services.start(store)
+            config = uvicorn.Config(
+                create_app(services),
+                root_path=settings.root_path,
+                log_config=None,
+                access_log=False,
+                ws="none",
+                lifespan="off",
+                server_header=False,
+                timeout_keep_alive=75,  # Longer than a proxy's, so that it never reuses a connection as it closes.
+            )
+            if platform.libc_ver()[0] == "glibc":
+                # It keeps what each thread has freed, so memory would climb with every version and large photo.
+                repeat(partial(ctypes.CDLL(None).malloc_trim, 0), 5)
+            gc.freeze()  # What start-up made lasts, and scanning it again would stall requests.
+            listener.listen(config.backlog)
+            _announce(services, url_of(settings.host, listener.getsockname()[1]) + settings.root_path)
+            DrainingServer(config, services).run([listener])
+        finally:
+            supervisor.stop()
+            children.kill_all()
+
+
+def _bind(settings: Settings) -> socket.socket:
+    """Before the slow part of starting, so that a port in use is reported at once."""
+    listener = socket.socket(socket.AF_INET6 if ":" in settings.host else socket.AF_INET, proto=socket.IPPROTO_TCP)
+    if os.name == "posix":
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        listener.bind((settings.host, settings.port))
+    except OSError as error:
+        listener.close()
+        raise InputError(
+            f"Cannot listen on {settings.host}:{settings.port}: {error.strerror}. See --host and --port."
+        ) from None
+    return listener
+
+
+def _announce(services: Services, url: str) -> None:
+    data_dir, snapshot = services.store.settings.data_dir, services.live.projects[DEFAULT]
+    runtime = snapshot.base.runtime
+    logged(lambda: write_atomically(data_dir / "url", url.encode()))  # A full disk need not stop predictions.
+    logger.info(
+        "Serving at %s on %s in %s: the base %s, %d enrolled classes, data in %s",
+        *(url, runtime.device, runtime.report.precision, snapshot.base.name, len(snapshot.names), data_dir),
+    )
+    if sys.stdout.isatty():  # Never into a log file.
+        key = services.keys.admin_key
+        print(f"\nDashboard:  {url}/admin/#key={key}")
+        print(f"Try it:     curl -H 'Authorization: Bearer {key}' -F files=@photo.jpg {url}/predict\n", flush=True)

@@ -1,0 +1,42 @@
+"""The parts of a running API, built once."""
+
+import threading
+from dataclasses import dataclass, field
+
+from geoshot.app.projects.keys import Keyring
+from geoshot.app.projects.lifecycle import prepare_default_project
+from geoshot.app.projects.reviews import Reviews
+from geoshot.app.serving.live import LiveProjects
+from geoshot.app.serving.metrics import Metrics
+from geoshot.app.serving.predictor import Predictor
+from geoshot.app.store.store import Store
+from geoshot.model.graphs.devices import start_on_device
+from geoshot.model.graphs.sessions import Device
+
+
+@dataclass(frozen=True)
+class Services:
+    store: Store
+    keys: Keyring
+    live: LiveProjects
+    metrics: Metrics
+    predictor: Predictor
+    reviews: Reviews
+    # Set when the server is stopping, and requests should wait for no job any longer.
+    leaving: threading.Event = field(default_factory=threading.Event)
+
+    @classmethod
+    def start(cls, store: Store) -> Services:
+        keys = Keyring(store)
+        prepare_default_project(store)
+
+        def start_live(device: Device) -> LiveProjects:
+            live = LiveProjects(store, keys, device)
+            live.start()
+            return live
+
+        live = start_on_device(store.settings.device, start_live)
+        metrics = Metrics(live)
+        return cls(
+            store, keys, live, metrics, Predictor(store.settings, live.device, live.cores, metrics), Reviews(store)
+        )

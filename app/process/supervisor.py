@@ -1,0 +1,40 @@
+"""Keeps one worker running beside the API."""
+
+import logging
+import os
+import threading
+
+from geoshot.app.process.children import child
+from geoshot.app.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+# Low enough to give way to predictions, and high enough that a busy server still finishes its jobs.
+_NICENESS = 10
+
+
+class Supervisor:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._supervise, daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def _supervise(self) -> None:
+        while not self._stopping.is_set():
+            with child(self._settings, "geoshot.app.worker") as worker:
+                if hasattr(os, "setpriority"):
+                    own = os.getpriority(os.PRIO_PROCESS, 0)
+                    os.setpriority(os.PRIO_PROCESS, worker.pid, min(own + _NICENESS, 19))
+                while worker.poll() is None:
+                    if self._stopping.wait(0.2):
+                        return
+            logger.warning("The worker ended with status %d, and is started again", worker.returncode)
+            self._stopping.wait(1)

@@ -1,0 +1,1 @@
+"""What users change: projects, classes, shots, test photos, versions, jobs and keys."""

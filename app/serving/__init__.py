@@ -1,0 +1,1 @@
+"""Answers from the live version of each project. Nothing here imports torch."""

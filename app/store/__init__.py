@@ -1,0 +1,1 @@
+"""Everything that lasts: the database, the stored files, and copies of both."""

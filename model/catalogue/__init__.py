@@ -1,0 +1,1 @@
+"""Reads a catalogue of photos and their classes, from a folder or a zip."""

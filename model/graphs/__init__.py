@@ -1,0 +1,1 @@
+"""Networks as ONNX graphs: building them, caching them and running them."""

@@ -1,0 +1,205 @@
+"""Backbones, pretrained or new, and their split into a trunk and a top."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import httpx2
+import timm
+import torch
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from safetensors import SafetensorError
+from timm.models.vision_transformer import VisionTransformer
+from torch import Tensor, nn
+
+from geoshot.model.base import SIDES, Arrays, Backbone, Base, with_sides
+from geoshot.model.errors import InputError
+from geoshot.model.networks import siglip
+from geoshot.model.networks.cnn import CnnTop, CnnTrunk
+from geoshot.model.networks.parts import Top, Trunk
+from geoshot.model.networks.scratch import ARCHITECTURES, LARGEST_C64F_IMAGE
+from geoshot.model.networks.siglip import prior
+from geoshot.model.networks.siglip.download import vision_tower_file
+from geoshot.model.networks.siglip.network import SiglipTop, SiglipTrunk, create_tower, load_tower
+from geoshot.model.networks.vit import VitTop, VitTrunk
+
+SHORT_NAMES = {
+    "dinov2-s": "vit_small_patch14_dinov2.lvd142m",
+    "dinov2-b": "vit_base_patch14_dinov2.lvd142m",
+    "vit-s": "vit_small_patch16_224.augreg_in21k_ft_in1k",
+    "vit-s-21k": "vit_small_patch16_224.augreg_in21k",
+    "convnext-t": "convnext_tiny.in12k_ft_in1k",
+    "resnet50": "resnet50.a1_in1k",
+    "resnet18": "resnet18.a1_in1k",
+}
+_WEIGHTS_FILE = "model.safetensors"
+PRETRAINED_SIZE = 224
+
+
+@dataclass(frozen=True)
+class Network:
+    backbone: Backbone
+    trunk: Trunk
+    top: Top
+
+    @property
+    def from_scratch(self) -> bool:
+        return self.backbone.name in ARCHITECTURES
+
+    def trunk_id(self) -> str:
+        digest = hashlib.sha256(self.backbone.model_dump_json().encode())
+        for array in arrays_of(self.trunk).values():
+            digest.update(array.data)
+        return digest.hexdigest()[:32]
+
+
+def new_network(name: str, image_size: int | None, weights_dir: Path | None = None) -> Network:
+    """What stage 1 starts from: pretrained weights, or random ones for the papers' networks."""
+    if name in ARCHITECTURES:
+        size = image_size or ARCHITECTURES[name].image_size
+        return _untrained(Backbone(name=name, image_size=size, mean=(0.5,) * 3, std=(0.25,) * 3))
+    network = split_checked(*load_pretrained(name, image_size or PRETRAINED_SIZE, weights_dir))
+    if isinstance(network.top.body, SiglipTop):
+        network.top.body.metric.copy_(torch.from_numpy(prior.metric()))
+    return network
+
+
+def load_pretrained(name: str, image_size: int, weights_dir: Path | None = None) -> tuple[Backbone, Any]:
+    """The whole timm network, with weights from `weights_dir` if given and from the model hub otherwise."""
+    load = _load_siglip if name == siglip.NAME else _load_from_timm
+    backbone, whole = load(SHORT_NAMES.get(name, name), image_size, weights_dir)
+    if isinstance(whole, VisionTransformer) and image_size % (patch := whole.patch_embed.patch_size[0]):
+        raise InputError(
+            f"The image size for {name} must be a multiple of {patch}, such as {image_size // patch * patch}."
+        )
+    return backbone, whole
+
+
+def split(backbone: Backbone, whole: Any) -> Network:
+    """Cut `whole` before its last block. It cannot be used afterwards."""
+    width = whole.eval().head_hidden_size
+    trunk: nn.Module
+    top: nn.Module
+    if backbone.name == siglip.NAME:
+        top = SiglipTop(whole)
+        trunk = SiglipTrunk(whole)
+    elif isinstance(whole, VisionTransformer) and whole.global_pool == "token":
+        top = VitTop(whole)
+        trunk = VitTrunk(whole)
+    else:
+        whole.reset_classifier(0)
+        trunk, top = CnnTrunk(whole), CnnTop(whole)
+    return _assembled(backbone, trunk, top, width)
+
+
+@torch.no_grad()
+def split_checked(backbone: Backbone, whole: Any) -> Network:
+    """Split, and refuse an architecture whose parts do not add up to the whole."""
+    noise = torch.randn(1, 3, backbone.image_size, backbone.image_size, generator=torch.Generator().manual_seed(0))
+    refusal = f"{backbone.name} cannot be split into a trunk and a top at {backbone.image_size} pixels."
+    try:
+        expected = whole.eval().forward_head(whole.forward_features(noise), pre_logits=True)
+        network = split(backbone, whole)
+        agreement = torch.cosine_similarity(network.top(network.trunk.body(noise)), expected).item()
+    except (AttributeError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"{refusal} ({error})") from error
+    if not agreement > 0.9999:
+        raise InputError(refusal)
+    return network
+
+
+def load_network(base: Base) -> Network:
+    network = _untrained(base.header.backbone)
+    load_arrays(network.trunk, base.arrays("trunk"))
+    load_arrays(network.top, base.arrays("top"))
+    if network.trunk_id() != base.header.trunk_id:
+        raise InputError("The base file is damaged: its trunk does not match its checksum.")
+    return network
+
+
+def arrays_of(module: nn.Module) -> Arrays:
+    return {name: value.detach().cpu().contiguous().numpy() for name, value in _floats(module).items()}
+
+
+def load_arrays(module: nn.Module, arrays: Arrays) -> None:
+    targets = _floats(module)
+    if SIDES in targets and "centre" in arrays:
+        arrays = with_sides(arrays)
+    if {name: array.shape for name, array in arrays.items()} != {name: t.shape for name, t in targets.items()}:
+        raise InputError("The stored weights do not fit the backbone that the base names.")
+    for name, target in targets.items():
+        target.copy_(torch.tensor(arrays[name]))
+
+
+def _untrained(backbone: Backbone) -> Network:
+    if backbone.name.startswith("c64f") and backbone.image_size > LARGEST_C64F_IMAGE:
+        raise InputError(f"{backbone.name} takes images of at most {LARGEST_C64F_IMAGE} pixels.")
+    if backbone.name in ARCHITECTURES:
+        parts = ARCHITECTURES[backbone.name].build(backbone.image_size)
+        return _assembled(backbone, parts.trunk, parts.top, parts.width)
+    # A name such as "hf-hub:..." in a base file must not make timm fetch anything.
+    if backbone.name != siglip.NAME and not timm.is_model(backbone.name):
+        raise InputError(f"The base needs the backbone {backbone.name!r}, which the installed timm lacks.")
+    return split(backbone, _create(backbone, pretrained=False))
+
+
+def _assembled(backbone: Backbone, trunk: nn.Module, top: nn.Module, width: int) -> Network:
+    return Network(
+        backbone, Trunk(trunk, backbone.image_size, backbone.mean, backbone.std).eval(), Top(top, width).eval()
+    )
+
+
+def _floats(module: nn.Module) -> dict[str, Tensor]:
+    return {name: value for name, value in module.state_dict().items() if value.is_floating_point()}
+
+
+def _create(backbone: Backbone, **options: Any) -> Any:
+    if backbone.name == siglip.NAME:
+        return create_tower(backbone.image_size)
+    if backbone.name.startswith(("vit_", "deit_", "deit3_")):
+        options["img_size"] = backbone.image_size
+    return timm.create_model(backbone.name, **options)
+
+
+def _load_siglip(name: str, image_size: int, weights_dir: Path | None) -> tuple[Backbone, Any]:
+    backbone = Backbone(name=name, image_size=image_size, mean=(0.5,) * 3, std=(0.5,) * 3)
+    whole = _create(backbone)
+    file = _find_weights(name, siglip.REPOSITORY, weights_dir)
+    try:
+        load_tower(whole, file)
+    except (SafetensorError, RuntimeError) as error:
+        raise InputError(f"{file} is damaged, or does not hold the weights of {siglip.REPOSITORY}.") from error
+    return backbone, whole
+
+
+def _load_from_timm(name: str, image_size: int, weights_dir: Path | None) -> tuple[Backbone, Any]:
+    try:
+        config = timm.models.get_pretrained_cfg(name) if timm.is_model(name) else None
+    except RuntimeError:
+        config = None
+    if config is None or not config.hf_hub_id:
+        names = ", ".join([siglip.NAME, *SHORT_NAMES, *ARCHITECTURES])
+        raise InputError(f"Unknown backbone {name!r}. Use {names} or a pretrained timm model's name.")
+    name = config.hf_hub_id.removeprefix("timm/")
+    backbone = Backbone(name=name, image_size=image_size, mean=config.mean, std=config.std)
+    source = {"file": _find_weights(name, f"timm/{name}", weights_dir), "custom_load": False}
+    return backbone, _create(backbone, pretrained=True, pretrained_cfg_overlay=source)
+
+
+def _find_weights(name: str, repository: str, weights_dir: Path | None) -> str:
+    if weights_dir is not None:
+        path = weights_dir / name / _WEIGHTS_FILE
+        if not path.is_file():
+            raise InputError(f"{path} is missing. Download it from https://huggingface.co/{repository}.")
+        return str(path)
+    try:
+        if name == siglip.NAME:
+            return str(vision_tower_file())
+        cached = try_to_load_from_cache(repository, _WEIGHTS_FILE)
+        return cached if isinstance(cached, str) else str(hf_hub_download(repository, _WEIGHTS_FILE))
+    except (OSError, httpx2.HTTPError) as error:
+        raise InputError(
+            f"Cannot download {repository} from the model hub ({type(error).__name__}: {error}). "
+            f"Without a network, put its weights at DIR/{name}/{_WEIGHTS_FILE} and pass --weights-dir DIR."
+        ) from error

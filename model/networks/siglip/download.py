@@ -1,0 +1,77 @@
+"""Fetches the vision tower alone. The published file is four times as large, as it holds the text tower too."""
+
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import cached_assets_path, hf_hub_url, hf_raise_for_status
+from huggingface_hub.constants import HF_HUB_DOWNLOAD_TIMEOUT
+from huggingface_hub.utils import build_hf_headers, http_stream_backoff  # type: ignore[attr-defined]
+from tqdm import tqdm
+
+from geoshot.model.files import write_atomically
+from geoshot.model.networks.siglip import NAME, REPOSITORY, REVISION
+
+PREFIX = "vision_model."
+_FILE = "model.safetensors"
+# Of the vision tower's tensors, which lie side by side in the file.
+_SHA256 = "18961e504f32bb65c0c1bb0ae3d0b23b7b2d587c733644d3df1be655b4a52fb5"
+# A safetensors file starts with the length of its JSON header, in this many bytes.
+_LENGTH_BYTES = 8
+
+
+def vision_tower_file() -> Path:
+    """A safetensors file in the hub's cache, downloaded if it is not there yet."""
+    path = cached_assets_path("geoshot", NAME, REVISION) / _FILE
+    if not path.is_file():
+        download_tensors(hf_hub_url(REPOSITORY, _FILE, revision=REVISION), PREFIX, _SHA256, path)
+    return path
+
+
+def download_tensors(url: str, prefix: str, sha256: str, path: Path) -> None:
+    """Copy the tensors whose names start with `prefix` from a remote safetensors file into a local one."""
+    header_length = int.from_bytes(b"".join(_read_range(url, 0, _LENGTH_BYTES)), "little")
+    data_start = _LENGTH_BYTES + header_length
+    header = json.loads(b"".join(_read_range(url, _LENGTH_BYTES, data_start)))
+    wanted = {name: entry for name, entry in header.items() if name.startswith(prefix)}
+    first = min(entry["data_offsets"][0] for entry in wanted.values())
+    last = max(entry["data_offsets"][1] for entry in wanted.values())
+
+    digest = hashlib.sha256()
+    # Away from a terminal each update is a line in a log, so there are few.
+    interval = 0.1 if os.isatty(2) else 10
+    bar = tqdm(desc=f"Downloading {NAME}", total=last - first, unit="B", unit_scale=True, mininterval=interval)
+    with bar, tempfile.TemporaryFile(dir=path.parent) as file:
+        file.write(_header_bytes(wanted, first))
+        for chunk in _read_range(url, data_start + first, data_start + last):
+            file.write(chunk)
+            digest.update(chunk)
+            bar.update(len(chunk))
+        if digest.hexdigest() != sha256:
+            raise OSError("the download is damaged")
+        file.seek(0)
+        write_atomically(path, file)
+
+
+def _header_bytes(entries: dict[str, Any], first: int) -> bytes:
+    """A header for a file whose data starts at what was offset `first`."""
+    moved = {
+        name: entry | {"data_offsets": [offset - first for offset in entry["data_offsets"]]}
+        for name, entry in entries.items()
+    }
+    text = json.dumps(moved).encode()
+    text += b" " * (-len(text) % _LENGTH_BYTES)  # Keeps the tensors aligned.
+    return len(text).to_bytes(_LENGTH_BYTES, "little") + text
+
+
+def _read_range(url: str, start: int, stop: int) -> Iterator[bytes]:
+    headers = build_hf_headers() | {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}
+    with http_stream_backoff("GET", url, headers=headers, timeout=HF_HUB_DOWNLOAD_TIMEOUT, max_retries=2) as answer:
+        hf_raise_for_status(answer)
+        if "Content-Range" not in answer.headers:
+            raise OSError("the server does not send parts of files")
+        yield from answer.iter_bytes(2**20)

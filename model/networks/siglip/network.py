@@ -1,0 +1,112 @@
+"""The vision tower as a timm network, cut into a trunk of all its blocks and a top that is its pooling head."""
+
+from typing import Any
+
+import timm
+import torch
+import torch.nn.functional as F
+from safetensors import safe_open
+from timm.layers.pos_embed import resample_abs_pos_embed
+from torch import Tensor, nn
+
+from geoshot.model.networks.siglip.download import PREFIX
+from geoshot.model.networks.vit import run_blocks
+
+# Our layers by timm's names, and theirs in the published file.
+_OUTER_LAYERS = {
+    "patch_embed.proj": "embeddings.patch_embedding",
+    "norm": "post_layernorm",
+    "attn_pool.proj": "head.attention.out_proj",
+    "attn_pool.norm": "head.layernorm",
+    "attn_pool.mlp.fc1": "head.mlp.fc1",
+    "attn_pool.mlp.fc2": "head.mlp.fc2",
+}
+_BLOCK_LAYERS = {
+    "norm1": "layer_norm1",
+    "attn.proj": "self_attn.out_proj",
+    "norm2": "layer_norm2",
+    "mlp.fc1": "mlp.fc1",
+    "mlp.fc2": "mlp.fc2",
+}
+
+
+def create_tower(image_size: int) -> Any:
+    """With weights that are yet to be loaded."""
+    with torch.device("meta"):  # Drawing 93 million random weights would take seconds.
+        tower = timm.create_model("vit_base_patch16_siglip_224", img_size=image_size, act_layer="gelu_tanh")
+    return tower.to_empty(device="cpu")
+
+
+def load_tower(tower: Any, file: str) -> None:
+    """From the published safetensors file, or from its vision part."""
+    with safe_open(file, "pt") as tensors:
+
+        def read(name: str) -> Tensor:
+            tensor: Tensor = tensors.get_tensor(PREFIX + name)
+            return tensor
+
+        places = read("embeddings.position_embedding.weight")[None]
+        state = {
+            "pos_embed": resample_abs_pos_embed(places, list(tower.patch_embed.grid_size), num_prefix_tokens=0),
+            "attn_pool.latent": read("head.probe"),
+        }
+        for kind in ("weight", "bias"):
+            state |= {f"{ours}.{kind}": read(f"{theirs}.{kind}") for ours, theirs in _OUTER_LAYERS.items()}
+            packed = read(f"head.attention.in_proj_{kind}")
+            state[f"attn_pool.q.{kind}"] = packed[: tower.embed_dim]
+            state[f"attn_pool.kv.{kind}"] = packed[tower.embed_dim :]
+            for number in range(len(tower.blocks)):
+                layer = f"encoder.layers.{number}"
+                for ours, theirs in _BLOCK_LAYERS.items():
+                    state[f"blocks.{number}.{ours}.{kind}"] = read(f"{layer}.{theirs}.{kind}")
+                parts = [read(f"{layer}.self_attn.{part}_proj.{kind}") for part in "qkv"]
+                state[f"blocks.{number}.attn.qkv.{kind}"] = torch.cat(parts)
+    tower.load_state_dict(state)
+
+
+class SiglipTrunk(nn.Module):
+    """Normalised pixels [N, 3, S, S] to tokens [N, T, D]."""
+
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        self.network = network
+        network.attn_pool = None
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        tokens: Tensor = self.network.norm(run_blocks(self.network, pixels))
+        return tokens
+
+    def blocks(self) -> list[nn.Module]:
+        return list(self.network.blocks)
+
+
+class SiglipTop(nn.Module):
+    """Tokens to features [N, D]: attention pooling, an MLP, and then `metric`, which starts as the identity.
+
+    The head's one query is the same for every image, so it is multiplied into the key weights once, as `probes`.
+    """
+
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        head = network.attn_pool
+        self.grid = network.patch_embed.grid_size[0]
+        self.width = width = network.embed_dim
+        query = (head.q(head.latent) * head.scale).detach().reshape(head.num_heads, 1, -1)
+        key, value = head.kv.weight.detach().reshape(2, head.num_heads, -1, width)
+        # The key's bias adds the same to every token's logit, so the softmax never sees it.
+        self.probes = nn.Parameter((query @ key)[:, 0])
+        self.value = nn.Parameter(value.clone())
+        self.value_bias = nn.Parameter(head.kv.bias.detach()[width:].clone())
+        self.proj = head.proj
+        self.norm = head.norm
+        self.mlp = head.mlp
+        self.metric: Tensor = nn.Buffer(torch.eye(width))
+
+    def forward(self, tokens: Tensor, explain: bool = False) -> tuple[Tensor, Tensor | None]:
+        attention = F.linear(tokens, self.probes).transpose(1, 2).softmax(-1)
+        pooled = (attention @ tokens).transpose(0, 1)
+        mixed = (pooled @ self.value.transpose(1, 2)).transpose(0, 1).reshape(-1, self.width)
+        features = self.proj(mixed + self.value_bias)
+        features = features + self.mlp(self.norm(features))
+        where = attention.mean(1).reshape(-1, self.grid, self.grid, 1) if explain else None
+        return features @ self.metric, where

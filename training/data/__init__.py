@@ -1,0 +1,1 @@
+"""Data sets, the activations of their images, and batches of those."""

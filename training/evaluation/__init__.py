@@ -1,0 +1,1 @@
+"""Measures enrolment over episodes."""

@@ -1,0 +1,1 @@
+"""The losses of both papers, one function to an equation."""

@@ -1,0 +1,1 @@
+"""The search for a better stage 1 loss."""

@@ -1,0 +1,1 @@
+"""Stage 2: learns the enrolled classes from their shots, on a copy of the top."""
