@@ -19,12 +19,13 @@ from unittest.mock import patch
 
 from sqlalchemy import select
 
+from backends import S3, Postgres
 from fault_audit import Auditor
 from fault_clients import INVARIANTS, SPREAD, Editor, Predictor, Tally
 from fault_cluster import Cluster
 from geoshot.app.projects.lifecycle import create_project
 from geoshot.app.store.tables import BaseRow
-from stack import S3, Postgres, eventually, small_disk, swatch, write_tiny_base
+from stack import eventually, small_disk, swatch, write_tiny_base
 
 # How many in a hundred.
 MIX = {"kill_replica": 28, "restart_database": 18, "fill_disk": 12, "delete_caches": 8, "corrupt_caches": 10}

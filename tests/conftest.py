@@ -1,24 +1,34 @@
+"""Shared fixtures. They import the server's code and libraries only when used, as the CUDA tests run without them."""
+
 import os
 import shutil
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import hypothesis
 import pytest
 
 from helpers import SUBJECTS, Server, geoshot, program, write_classes
-from stack import S3, Postgres, write_tiny_base
+from kept import kept
+from stack import write_tiny_base
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
-def started_folder(tmp_path_factory):
-    """A data folder after a real first start, with both starter bases built."""
-    with Server(tmp_path_factory.mktemp("started") / "data", worker=False) as server:
-        server.api.delete(f"/projects/{server.new_project('none').name}").raise_for_status()
-    return server.data_dir
+def started_folder(cache_dir):
+    """A data folder after a first start, with both starter bases built. Copy it before you change it."""
+
+    def start(folder):
+        with Server(folder / "data", worker=False) as server:
+            server.api.delete(f"/projects/{server.new_project('none').name}").raise_for_status()
+        for graphs in (folder / "data/cache").glob("*/report.json"):
+            with suppress(FileExistsError):
+                shutil.copytree(graphs.parent, cache_dir / graphs.parent.name)
+
+    return kept("started", start) / "data"
 
 
 @pytest.fixture
@@ -44,24 +54,29 @@ def project(server):
 
 
 @pytest.fixture(scope="session")
-def trained_base(tmp_path_factory):
-    """From `geoshot train` on the first four subjects."""
-    root = tmp_path_factory.mktemp("trained")
-    folder = write_classes(root / "classes", SUBJECTS[:4], 20)
-    # On the starter's trunk, whose graphs the test servers have built already.
-    result = geoshot("train", folder, "--out", root / "four.geoshot", "--backbone", "vit-s")
-    assert result.returncode == 0, result.stderr
-    return root / "four.geoshot"
+def trained_base(cache_dir):
+    """From `geoshot train` on the first four subjects, which lie in `classes` beside it."""
+
+    def train(folder):
+        classes = write_classes(folder / "classes", SUBJECTS[:4], 20)
+        # On the starter's trunk, so that it shares its graphs with the test servers.
+        options = ["--backbone", "vit-s", "--cache-dir", cache_dir]
+        result = geoshot("train", classes, "--out", folder / "four.geoshot", *options)
+        assert result.returncode == 0, result.stderr
+
+    return kept("trained", train) / "four.geoshot"
 
 
 @pytest.fixture(scope="session")
-def cache_dir(tmp_path_factory):
-    """For graphs and activations, so that the tests build each once."""
-    return tmp_path_factory.mktemp("cache")
+def cache_dir():
+    """For graphs and activations, so that each is built once. Tests may add to it, and must not count on it empty."""
+    return kept("cache", lambda folder: None)
 
 
 @pytest.fixture(scope="session")
 def postgres(tmp_path_factory):
+    from backends import Postgres
+
     program("postgres")
     log = tmp_path_factory.mktemp("postgres") / "log"
     # Not under pytest's folder, which is closed to the account that the server runs as.
@@ -72,6 +87,8 @@ def postgres(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def s3(tmp_path_factory):
+    from backends import S3
+
     program("weed")
     with S3(folder := tmp_path_factory.mktemp("s3"), folder / "log") as running:
         yield running.wait()
@@ -98,14 +115,14 @@ def backend(request, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def tiny_base(tmp_path_factory):
-    return write_tiny_base(tmp_path_factory.mktemp("tiny") / "tiny.geoshot")
+def tiny_base():
+    """A base file that is quick to run, with its graphs in `cache` beside it."""
+    return kept("tiny", lambda folder: write_tiny_base(folder / "tiny.geoshot")) / "tiny.geoshot"
 
 
 @pytest.fixture
 def store(backend, tiny_base, tmp_path):
     """With a default project on the tiny base, and no server or worker."""
-    # Imported here, so that the CUDA tests need none of the server's code or libraries.
     import torch
 
     from geoshot.app.projects.bases import keep_base

@@ -18,9 +18,10 @@ from playwright.sync_api import expect, sync_playwright
 from prometheus_client.parser import text_string_to_metric_families
 from psycopg import sql
 
+from backends import Postgres
 from geoshot.app.store.database_password import ensure_database_password
 from helpers import Api, as_files, class_path, eventually, photo, photos, program
-from stack import Postgres, free_ports
+from stack import free_ports
 from topology import DOCKERFILE, ROOT, Container, Nginx, compose_services, model_hub, name_server
 
 PREFIX, NAME = "/geoshot", "AC/DC? 100%"
