@@ -18,7 +18,16 @@ from geoshot.model.probes import probe_pixels
 from geoshot.model.scoring.base_classes import BaseClasses
 from geoshot.model.scoring.initial import centres_of, cohesions_of
 from geoshot.model.vectors import Floats, unit, whiten
-from geoshot.model.version import ClassWeights, Recipe, Shot, ShotRecords, TrainingRecord, VersionWeights, joined
+from geoshot.model.version import (
+    ClassWeights,
+    Recipe,
+    Shot,
+    ShotRecords,
+    TrainingRecord,
+    VersionWeights,
+    joined,
+    rows_of,
+)
 from geoshot.model.views import PLAIN, View, training_views
 from geoshot.training.data.activations import Activations, torch_device
 from geoshot.training.data.datasets import Progress, counted, no_progress
@@ -27,6 +36,7 @@ from geoshot.training.stage2.mirrors import emphasise_sides, mirror_classes
 from geoshot.training.stage2.plan import Plan, make_plan
 from geoshot.training.stage2.published import published_margin, published_rates
 from geoshot.training.stage2.quality import anchors_changed, cross_validated, passes_check
+from geoshot.training.stage2.reporting import Reporter
 from geoshot.training.stage2.trainer import Examples, Stage2, Tuning
 from geoshot.training.whitening import whitening_directions
 
@@ -78,14 +88,15 @@ class Enroller:
         if not shots:
             return Outcome(VersionWeights.empty(self.base_classes.held_out, recipe), False, False, None)
         torch.manual_seed(len(shots))
+        reporter = Reporter(progress)
 
         def on_progress(done: float, losses: dict[str, float]) -> None:
             on_losses(losses)
-            progress("Training", done, 1)
+            reporter("Training", done, 1)
 
         base = self.base_classes.with_names(names or {})
         plan = make_plan(shots, previous, recipe)
-        run = _Run(self, base, plan, recipe, progress)
+        run = _Run(self, base, plan, recipe, reporter)
         fine_tuned = True
         if recipe.method == "published":
             novel = run.as_published(tuning or Tuning(), on_progress)
@@ -93,15 +104,16 @@ class Enroller:
             novel = run.added_to(plan.previous)
         else:
             novel, fine_tuned = run.afresh(tuning or Tuning(), on_progress)
-        novel = replace(novel, shots=cross_validated(base, novel))
+        novel = replace(novel, shots=cross_validated(base, novel, reporter))
         return Outcome(novel, fine_tuned, plan.previous is not None, anchors_changed(base, novel))
 
-    def base_features(self, activations: Activations, keys: list[tuple[str, View]]) -> Floats:
+    def base_features(self, activations: Activations, keys: list[tuple[str, View]], reporter: Reporter) -> Floats:
         """Of each view, by its file's digest. Most were in the last run too, so that run's are remembered."""
         known = self._remembered
-        if new := [row for row, key in enumerate(keys) if key not in known]:
-            features = _array(activations.features(self.top, torch.tensor(new)))
-            known.update((keys[row], feature.copy()) for row, feature in zip(new, features, strict=True))
+        new = [row for row, key in enumerate(keys) if key not in known]
+        for some in reporter.slices(len(new)):
+            features = _array(activations.features(self.top, torch.tensor(new[some])))
+            known.update((keys[row], feature.copy()) for row, feature in zip(new[some], features, strict=True))
         self._remembered = {key: known[key] for key in keys}
         return np.stack([known[key] for key in keys])
 
@@ -112,8 +124,9 @@ class Enroller:
 class _Run:
     """The views of the plan's shots. `labels` are their class numbers, and `plain` the rows that are not augmented."""
 
-    def __init__(self, enroller: Enroller, base: BaseClasses, plan: Plan, recipe: Recipe, progress: Progress) -> None:
+    def __init__(self, enroller: Enroller, base: BaseClasses, plan: Plan, recipe: Recipe, reporter: Reporter) -> None:
         self.enroller = enroller
+        self.reporter = reporter
         self.base = base
         self.plan = plan
         self.recipe = recipe
@@ -122,7 +135,7 @@ class _Run:
         if not recipe.flip:
             # A job's progress never goes back, so this names its phase and counts for nothing.
             self.leans = mirror_classes(
-                plan.groups, enroller.encoder, enroller.top, lambda phase, *_: progress(phase, 0, 1)
+                plan.groups, enroller.encoder, enroller.top, lambda phase, *_: reporter(phase, 0, 1)
             )
         # Cropping and turning, too, can move a thing to the other side.
         views = [
@@ -133,10 +146,10 @@ class _Run:
         sizes = [len(group) for group in plan.groups.values()]
         self.labels = np.repeat(np.repeat(np.arange(len(sizes)), sizes), counts)
         self.plain = np.cumsum(counts) - counts
-        encoded = counted(enroller.encoder.encode(self.shots, views), sum(counts), progress)
+        encoded = counted(enroller.encoder.encode(self.shots, views), sum(counts), reporter)
         self.activations = Activations(encoded, sum(counts), enroller.device, enroller.spill_to)
         keys = [(shot.digest, view) for shot, own in zip(self.shots, views, strict=True) for view in own]
-        self.base_features = enroller.base_features(self.activations, keys)
+        self.base_features = enroller.base_features(self.activations, keys, reporter)
 
     def afresh(self, tuning: Tuning, on_progress: OnProgress) -> tuple[VersionWeights, bool]:
         """The fine-tuned version, or the initial weights if it fails the check, and whether it is the former."""
@@ -153,22 +166,23 @@ class _Run:
         # WCFC has drawn each weight to the mean of its class. Taking the mean itself puts the class on a par with
         # those that are posted later, which have nothing else.
         tuned = self._version(top, directions, self._features(top))
-        if not (retention >= _LEAST_RETENTION and passes_check(self.base, tuned, initial)):
+        if not (retention >= _LEAST_RETENTION and passes_check(self.base, tuned, initial, self.reporter)):
             return initial, False
         if self.leans:
             # Two classes can lean apart by chance. Showing that lean then only unsettles the others' shots.
             sided_top = copy.deepcopy(top)
             emphasise_sides(sided_top, np.stack(list(self.leans.values())))
             sided = self._version(sided_top, directions, self._features(sided_top))
-            tuned = sided if passes_check(self.base, sided, tuned) else tuned
-        return replace(tuned, training=TrainingRecord(recipe=self.recipe, trained_shots=len(self.shots))), True
+            tuned = sided if passes_check(self.base, sided, tuned, self.reporter) else tuned
+        return tuned, True
 
     def added_to(self, previous: VersionWeights) -> VersionWeights:
-        """The previous version, with the new classes' weights by its top."""
+        """The previous version, with the changed classes' weights by its top."""
         top = self._top_of(previous)
         added = self._version(top, previous.directions, self._features(top))
-        classes = joined(previous.classes, added.classes)
-        return replace(previous, classes=classes, shots=joined(previous.shots, added.shots))
+        other_classes = rows_of(previous.classes, ~np.isin(previous.classes.ids, added.classes.ids))
+        other_shots = rows_of(previous.shots, ~np.isin(previous.shots.groups, added.classes.ids))
+        return replace(previous, classes=joined(other_classes, added.classes), shots=joined(other_shots, added.shots))
 
     def as_published(self, tuning: Tuning, on_progress: OnProgress) -> VersionWeights:
         backbone = self.base.header.backbone.name
@@ -225,9 +239,8 @@ class _Run:
         )
         anchors = self.enroller.held_out
         held_out = unit(_array(anchors.features(top))) if anchors else self.base.held_out
-        return VersionWeights(
-            classes, records, directions, held_out, arrays_of(top), TrainingRecord(recipe=self.recipe)
-        )
+        training = TrainingRecord(recipe=self.recipe, trained_shots=len(self.shots))
+        return VersionWeights(classes, records, directions, held_out, arrays_of(top), training)
 
     def _top_of(self, novel: VersionWeights | None) -> Top:
         top = copy.deepcopy(self.enroller.top)
@@ -236,7 +249,9 @@ class _Run:
         return top
 
     def _features(self, top: Top) -> Floats:
-        return _array(self.activations.features(top))
+        rows = torch.arange(len(self.activations))
+        parts = [self.activations.features(top, rows[some]) for some in self.reporter.slices(len(rows))]
+        return _array(torch.cat(parts))
 
     def _retention(self, start: Top, top: Top) -> float:
         """How much the top still sees of photos that no run trains on. A wrecked one can fit the shots all the same."""

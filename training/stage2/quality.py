@@ -12,16 +12,15 @@ from geoshot.model.scoring.initial import centres_of, cohesions_of
 from geoshot.model.scoring.rule import is_known
 from geoshot.model.vectors import Floats, whiten
 from geoshot.model.version import ShotRecords, VersionWeights
+from geoshot.training.stage2.reporting import Reporter
 from geoshot.training.whitening import whitening_directions
 
 _FOLDS = 3
-# A row has a score for each class, and there can be ten thousand of those.
-_ROWS_AT_ONCE = 500
 # Fine-tuning may cost this share of the shots and anchors: a mislabelled shot or two must not veto it.
 _TOLERANCE = 0.02
 
 
-def passes_check(base: BaseClasses, tuned: VersionWeights, initial: VersionWeights) -> bool:
+def passes_check(base: BaseClasses, tuned: VersionWeights, initial: VersionWeights, reporter: Reporter) -> bool:
     """Whether the version that would serve names the shots and keeps the anchors as often as the initial weights do.
 
     No class may be lost altogether, however many others there are to make up for it.
@@ -29,8 +28,8 @@ def passes_check(base: BaseClasses, tuned: VersionWeights, initial: VersionWeigh
     arrays = (tuned.classes.weights, tuned.shots.after, tuned.held_out)
     if not all(np.isfinite(array).all() for array in arrays):
         return False
-    after = _hits_by_class(base, tuned)
-    before = _hits_by_class(base, initial)
+    after = _hits_by_class(base, tuned, reporter)
+    before = _hits_by_class(base, initial, reporter)
     lost_shots = (before.sum() - after.sum()) / len(tuned.shots.ids)
     lost_anchors = (anchors_changed(base, tuned) or 0) - (anchors_changed(base, initial) or 0)
     lost_a_class = ((after == 0) & (before > tuned.classes.shots / 2)).any()
@@ -38,7 +37,7 @@ def passes_check(base: BaseClasses, tuned: VersionWeights, initial: VersionWeigh
     return bool(lost_shots <= _TOLERANCE and lost_anchors <= _TOLERANCE + one_anchor and not lost_a_class)
 
 
-def cross_validated(base: BaseClasses, novel: VersionWeights) -> ShotRecords:
+def cross_validated(base: BaseClasses, novel: VersionWeights, reporter: Reporter) -> ShotRecords:
     """The version's records, with what each shot was taken for while a third of its class was left out.
 
     Only the base top is used, as the novel top has seen every shot.
@@ -54,7 +53,7 @@ def cross_validated(base: BaseClasses, novel: VersionWeights) -> ShotRecords:
         if left_out.any():
             trial = _from_means(base, novel, features[~left_out], labels[~left_out])
             asked = features[left_out]
-            best, known = _answers(base, trial, asked, asked)
+            best, known = _answers(base, trial, asked, asked, reporter)
             taken_for[left_out] = np.where(known, best, "")
     return replace(novel.shots, tested=tested, taken_for=taken_for.astype(np.str_))
 
@@ -88,9 +87,9 @@ def _class_numbers(novel: VersionWeights) -> NDArray[np.int64]:
     return np.repeat(np.arange(len(novel.classes.ids)), novel.classes.shots)
 
 
-def _hits_by_class(base: BaseClasses, novel: VersionWeights) -> NDArray[np.float64]:
+def _hits_by_class(base: BaseClasses, novel: VersionWeights, reporter: Reporter) -> NDArray[np.float64]:
     shots = novel.shots
-    best, known = _answers(base, novel, shots.before.astype(np.float32), shots.after.astype(np.float32))
+    best, known = _answers(base, novel, shots.before.astype(np.float32), shots.after.astype(np.float32), reporter)
     return np.bincount(_class_numbers(novel), known & (best == shots.groups)).astype(np.float64)
 
 
@@ -113,7 +112,7 @@ def _from_means(
 
 
 def _answers(
-    base: BaseClasses, novel: VersionWeights, base_features: Floats, novel_features: Floats
+    base: BaseClasses, novel: VersionWeights, base_features: Floats, novel_features: Floats, reporter: Reporter
 ) -> tuple[NDArray[np.str_], NDArray[np.bool_]]:
     """Each row's best class id or base label, and whether it is known. A base label counts as its namesake class."""
     names = [*base.header.labels, *novel.classes.ids[~novel.classes.negative]]
@@ -124,8 +123,7 @@ def _answers(
     scorer = make_scorer(base, novel)
     best = []
     known = []
-    for at in range(0, len(base_features), _ROWS_AT_ONCE):
-        rows = slice(at, at + _ROWS_AT_ONCE)
+    for rows in reporter.slices(len(base_features)):
         scores = scorer.score(base_features[rows], novel_features[rows]).scores
         best.append(scores.argmax(1))
         known.append(is_known(scores.max(1), scorer.calibration.threshold))

@@ -12,10 +12,12 @@ from geoshot.model.scoring.fitting import make_scorer
 from geoshot.model.scoring.initial import group_shots
 from geoshot.model.version import Recipe, Shot, VersionWeights
 from geoshot.model.views import render, training_views
+from geoshot.training.data.datasets import no_progress
 from geoshot.training.evaluation.episodes import TestSet as Photos
 from geoshot.training.stage2 import plan, trainer
 from geoshot.training.stage2.mirrors import mirror_classes
 from geoshot.training.stage2.quality import anchors_changed, passes_check, recall_by_class
+from geoshot.training.stage2.reporting import Reporter
 from helpers import SUBJECTS, arrow, encode, photo
 
 
@@ -94,8 +96,8 @@ def test_the_check_notices_one_class_whose_weight_is_wrong(no_base, shots):
     good = enroller.enrol(shots("brick", 30) + shots("coins", 30) + shots("text", 1), None, Recipe()).novel
     weights = good.classes.weights * np.array([[1], [1], [-1]], np.float32)
     spoilt = replace(good, classes=replace(good.classes, weights=weights))
-    assert passes_check(enroller.base_classes, good, good)
-    assert not passes_check(enroller.base_classes, spoilt, good)
+    assert passes_check(enroller.base_classes, good, good, Reporter(no_progress))
+    assert not passes_check(enroller.base_classes, spoilt, good, Reporter(no_progress))
 
 
 def test_mirror_classes_are_found_among_others_and_told_apart_unless_flip_is_set(no_base, shots):
@@ -167,7 +169,7 @@ def test_the_papers_ablations_turn_losses_off_skip_training_and_draw_their_queri
     assert (initial.top, asked.measure(initial, enrolled)["both_top1"]) == ({}, 1)
 
 
-def test_a_large_project_keeps_its_top_for_a_new_class_but_not_for_a_correction(no_base, shots, monkeypatch):
+def test_a_large_project_keeps_its_top_for_new_shots_and_retrains_in_a_later_job(no_base, shots, monkeypatch):
     monkeypatch.setattr(plan, "LARGE_PROJECT", 4)
     monkeypatch.setattr(plan, "VIEWS_PER_CLASS", 3)
     enroller, old = no_base[1], [shot for subject in SUBJECTS[:8] for shot in shots(subject, 3)]
@@ -177,7 +179,19 @@ def test_a_large_project_keeps_its_top_for_a_new_class_but_not_for_a_correction(
     assert sorted(after.shots.ids) == sorted(shot.id for shot in enrolled)
     assert recall_by_class(after).keys() == {*SUBJECTS[:8], "text"}
     assert measure(no_base, after, enrolled, [shots(name, 1, 50)[0] for name in after.classes.ids])["novel"] == 1
-    assert not enroller.enrol(old + shots("cat", 1, 3), before, Recipe()).continued
+    assert not after.training.retraining_due
+
+    moved = replace(enrolled[3], label=SUBJECTS[0])
+    changed = [moved, *enrolled[:3], *enrolled[4:-2]]
+    corrected = enroller.enrol(changed, after, Recipe()).novel
+    assert same(corrected, before)
+    assert corrected.shots.groups_by_id() == {shot.id: shot.group for shot in changed}
+    assert corrected.classes.ids.repeat(corrected.classes.shots).tolist() == corrected.shots.groups.tolist()
+    assert corrected.training.retraining_due
+
+    retrained = enroller.enrol(changed, corrected, Recipe()).novel
+    assert not same(retrained, before)
+    assert not retrained.training.retraining_due
 
 
 def test_views_keep_the_hue_and_flip_only_if_allowed():
