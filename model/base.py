@@ -44,6 +44,10 @@ class Header(BaseModel):
     scale: float = Field(gt=0, description="s of Eq. 1, as stage 1 left it")
     calibration: Calibration = Field(description="For the base alone, before any class is enrolled")
     learning_rate: float = Field(default=0.0, description="The strength that stage 1 chose; 0 for no training")
+    allows_flip: bool = Field(
+        default=True,
+        description="False after `train --no-flip`: shots are then not mirrored either, unless a project says so",
+    )
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ class Base:
     header: Header
 
     def arrays(self, group: str) -> Arrays:
-        """One of the groups "trunk", "top", "head" and "anchors", read when asked for."""
+        """One of the groups "trunk", "top", "head", "anchors" and "seen", read when asked for."""
         with safe_open(self.path, "numpy") as file:
             names = [name for name in file.keys() if name.startswith(f"{group}.")]  # noqa: SIM118
             return {name.removeprefix(f"{group}."): file.get_tensor(name) for name in names}
