@@ -61,8 +61,9 @@ def main(device):
             cosine_softmax(whole(images), base_weights, labels, 12).backward()
             optimiser.step()
 
-    quick, slow = min(timed(cached, device) for _ in range(3)), timed(plain, device)
-    print(f"{STEPS} steps on {VIEWS} views, {device}: cached {quick:.2f} s, through the whole network {slow:.1f} s")
+    quick = min(timed(cached, device) for _ in range(3))
+    slow = min(timed(plain, device) for _ in range(3))
+    print(f"{STEPS} steps on {VIEWS} views, {device}: cached {quick:.3f} s, through the whole network {slow:.3f} s")
 
 
 if __name__ == "__main__":
