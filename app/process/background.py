@@ -9,6 +9,7 @@ logger = logging.getLogger(__name__)
 
 
 def logged(task: Callable[[], object]) -> bool:
+    """Runs the task, and says whether it succeeded. A failure is logged instead of raised."""
     try:
         task()
     except Exception as error:
@@ -18,8 +19,12 @@ def logged(task: Callable[[], object]) -> bool:
 
 
 def repeat(task: Callable[[], object], seconds: float) -> None:
+    """Runs the task for as long as the process lives, with a pause of `seconds` after each run."""
+
     def loop() -> None:
         while True:
-            time.sleep(seconds if logged(task) else max(seconds, 1))
+            succeeded = logged(task)
+            # A quick chore that keeps failing would flood the log.
+            time.sleep(seconds if succeeded else max(seconds, 1))
 
     threading.Thread(target=loop, daemon=True).start()

@@ -18,15 +18,16 @@ logger = logging.getLogger(__name__)
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 
 # Nothing logs these on purpose. But a caller may put a key in a path, and a library a URL in its error.
-_KEY, _URL_PASSWORD = r"gs_[\w-]{43}", r"(?<=://)[^\s/:]*:[^\s/]*(?=@)"
+_KEY = r"gs_[\w-]{43}"
+_URL_PASSWORD = r"(?<=://)[^\s/:]*:[^\s/]*(?=@)"
 
 
 class _Formatter(logging.Formatter):
     def __init__(self, as_json: bool, admin_key: SecretStr | None) -> None:
         super().__init__()
         self._as_json = as_json
-        chosen = [re.escape(admin_key.get_secret_value())] if admin_key else []
-        self._secrets = re.compile("|".join([*chosen, _KEY, _URL_PASSWORD]))
+        chosen_key = [re.escape(admin_key.get_secret_value())] if admin_key else []
+        self._secrets = re.compile("|".join([*chosen_key, _KEY, _URL_PASSWORD]))
 
     def format(self, record: logging.LogRecord) -> str:
         fields = {
@@ -42,8 +43,11 @@ class _Formatter(logging.Formatter):
         if self._as_json:
             return json.dumps(line)
         text = f"{line['time']} {line['level']:<7} {as_text(str(line['message']))}"
-        text += f" [{line['request_id']}]" if "request_id" in line else ""
-        return f"{text}\n{line['exception']}" if "exception" in line else text
+        if "request_id" in line:
+            text += f" [{line['request_id']}]"
+        if "exception" in line:
+            text += f"\n{line['exception']}"
+        return text
 
     def _masked(self, value: object) -> object:
         return self._secrets.sub("***", value) if isinstance(value, str) else value

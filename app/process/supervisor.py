@@ -1,4 +1,4 @@
-"""Keeps one worker running beside the API."""
+"""Keeps one worker running beside the API. One that freezes or hangs is ended by its watchdog, and so replaced too."""
 
 import logging
 import os
@@ -30,11 +30,15 @@ class Supervisor:
     def _supervise(self) -> None:
         while not self._stopping.is_set():
             with child(self._settings, "geoshot.app.worker") as worker:
-                if hasattr(os, "setpriority"):
-                    own = os.getpriority(os.PRIO_PROCESS, 0)
-                    os.setpriority(os.PRIO_PROCESS, worker.pid, min(own + _NICENESS, 19))
+                _lower_priority(worker.pid)
                 while worker.poll() is None:
                     if self._stopping.wait(0.2):
                         return
             logger.warning("The worker ended with status %d, and is started again", worker.returncode)
             self._stopping.wait(1)
+
+
+def _lower_priority(pid: int) -> None:
+    if hasattr(os, "setpriority"):  # Windows has none.
+        own = os.getpriority(os.PRIO_PROCESS, 0)
+        os.setpriority(os.PRIO_PROCESS, pid, min(own + _NICENESS, 19))
