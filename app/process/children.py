@@ -5,8 +5,9 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from geoshot.app.settings import Settings
 
@@ -35,9 +36,16 @@ def kill_all() -> None:
 
 
 def exit_with_parent() -> None:
-    def watch() -> None:
-        os.read(sys.stdin.fileno(), 1)  # The pipe closes however the parent ends.
-        os._exit(0)
+    """Standard input is a pipe from the parent, which closes however the parent ends."""
 
+    def watch() -> None:
+        while True:
+            with suppress(BlockingIOError):
+                if not os.read(sys.stdin.fileno(), 1):
+                    os._exit(0)
+            time.sleep(0.1)
+
+    # On Windows, a read that blocks would also block each library that looks at standard input as it is imported.
+    os.set_blocking(sys.stdin.fileno(), False)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and the parent drains first.
     threading.Thread(target=watch, daemon=True).start()
