@@ -190,15 +190,18 @@ class Server:
     def paused_worker(self):
         """Holds jobs where they are. The write lock is taken first, so that the worker is never frozen with it."""
         worker = self.worker()
+        frozen = [*worker.children(), worker]  # With its watcher, which would otherwise kill it.
         with closing(sqlite3.connect(self.data_dir / "geoshot.db", timeout=60)) as database:
             database.execute("BEGIN IMMEDIATE")
-            worker.suspend()
+            for process in frozen:
+                process.suspend()
             eventually(lambda: worker.status() == psutil.STATUS_STOPPED)
         try:
             yield worker
         finally:
-            with suppress(psutil.NoSuchProcess):
-                worker.resume()
+            for process in frozen:
+                with suppress(psutil.NoSuchProcess):
+                    process.resume()
 
     def cli(self, *arguments):
         return geoshot(*arguments, data_dir=self.data_dir)

@@ -1,1 +1,1 @@
-"""What every geoshot process needs: logs, the terminal, repeated chores and child processes."""
+"""What every geoshot process needs: logs, the terminal, repeated chores, child processes and the watchdog."""

@@ -7,7 +7,7 @@ import pytest
 SCRIPT = """
 import logging, sys, warnings
 from pydantic import SecretStr
-from geoshot.app.logs import set_up_logging
+from geoshot.app.process.logs import set_up_logging
 
 set_up_logging(sys.argv[1], SecretStr(sys.argv[2]))
 logging.getLogger("library").warning("Cannot reach %s\\nwith %s", *sys.argv[2:])
