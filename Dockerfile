@@ -15,7 +15,7 @@ RUN python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))
 FROM builder AS cpu-packages
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 RUN sed -i 's/^onnxruntime-gpu[^>]*/onnxruntime/' requirements.txt \
-    && pip install --index-url "$TORCH_INDEX" "$(grep '^torch[<>=]' requirements.txt)" torchvision \
+    && pip install --index-url "$TORCH_INDEX" $(grep -E '^torch(vision)?[<>=]' requirements.txt) \
     && pip install -r requirements.txt
 
 # The CUDA libraries come as wheels, which torch and ONNX Runtime share.
@@ -30,6 +30,8 @@ FROM base AS runtime
 # A new volume takes its owner from the folder that it is mounted on.
 RUN useradd --uid 10001 --create-home geoshot && install -d -o geoshot -g geoshot -m 700 /data /models /secrets
 ENV GEOSHOT_HOST=0.0.0.0 GEOSHOT_PORT=8000 GEOSHOT_DATA_DIR=/data GEOSHOT_LOG_FORMAT=json HF_HOME=/models
+# Not in /data, which all containers share.
+ENV GEOSHOT_HEALTH_FILE=/home/geoshot/worker-is-ready
 USER 10001
 WORKDIR /home/geoshot
 VOLUME /data /models

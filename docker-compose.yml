@@ -5,7 +5,7 @@ x-image: &image
   build:
     context: .
     target: cpu
-  init: true
+  init: true # The watchdog could not kill a frozen process that is the container's first.
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
 
@@ -35,7 +35,7 @@ services:
       - secrets:/secrets
     network_mode: none
     healthcheck:
-      disable: true
+      disable: true # It ends at once. `up --wait` waits for that instead, since postgres depends on it.
 
   postgres:
     image: postgres:18-bookworm
@@ -65,7 +65,10 @@ services:
     command: [worker]
     cpu_shares: 128 # Training gives way to predictions.
     healthcheck:
-      disable: true # It has no port. The metric geoshot_workers counts heartbeats.
+      test: [CMD, python, -m, geoshot.app.healthcheck, worker]
+      interval: 10s
+      timeout: 10s
+      start_period: 15m # It builds the network's graphs before it takes a job.
 
   # Only one container can have the host's port, so this one spreads its requests over the replicas.
   proxy:
