@@ -6,18 +6,24 @@ OWN_UV := $(filter .uv/%,$(UV))
 VENV := .venv/python-$(shell cat .python-version)
 # Without bytecode, the first start would have to compile torch.
 INSTALL := "$(UV)" pip install --python .venv --compile-bytecode
+# A file's tests stay in one process, as they share its servers.
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: run test lint
+.PHONY: run test test-quick lint
 
 run: .venv/installed
 	$(BIN)/geoshot serve $(ARGS)
 
 test: .venv/installed-dev
-	$(BIN)/pytest $(ARGS)
+	$(PYTEST) $(ARGS)
+
+test-quick: .venv/installed-dev
+	$(PYTEST) -m "not slow" $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	PYTHONPATH=typing $(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 # From outside the clone, where pyenv does not insist on the Python that is yet to be fetched.

@@ -16,6 +16,23 @@ from stack import write_tiny_base
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
+# Tests run side by side, and threads that spin while they wait would take each other's cores.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+_SLOW_FIXTURES = {"started_folder", "trained_base", "cache_dir", "postgres", "s3"}
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects by these marks.
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if _SLOW_FIXTURES & set(item.fixturenames) or _runs_on_postgresql(item):
+            item.add_marker(pytest.mark.slow)
+
+
+def _runs_on_postgresql(item):
+    return hasattr(item, "callspec") and item.callspec.params.get("backend") == "postgresql"
+
 
 @pytest.fixture(scope="session")
 def started_folder(cache_dir):
@@ -90,14 +107,15 @@ def s3(tmp_path_factory):
     from backends import S3
 
     program("weed")
-    with S3(folder := tmp_path_factory.mktemp("s3"), folder / "log") as running:
+    folder = tmp_path_factory.mktemp("s3")
+    with S3(folder, folder / "log") as running:
         yield running.wait()
 
 
 @pytest.fixture(scope="session", autouse=True)
 def s3_in_good_time(request):
-    """It takes no write for its first seconds, which can pass during other tests."""
-    if shutil.which("weed") and any("backend" in item.fixturenames for item in request.session.items):
+    """The S3 server takes no write in its first seconds. Starting it early lets them pass during other tests."""
+    if shutil.which("weed") and any(map(_runs_on_postgresql, request.session.items)):
         request.getfixturevalue("s3")
 
 
@@ -106,7 +124,8 @@ def backend(request, monkeypatch):
     """Gives the settings of a new, empty deployment at each call: SQLite and a folder, or PostgreSQL and S3."""
     if request.param == "sqlite":
         return dict
-    bucket, database = request.getfixturevalue("s3"), request.getfixturevalue("postgres")
+    bucket = request.getfixturevalue("s3")
+    database = request.getfixturevalue("postgres")
     for name in [name for name in os.environ if name.startswith("AWS_")]:
         monkeypatch.delenv(name)
     for name, value in bucket.variables.items():
