@@ -1,6 +1,8 @@
-"""What a data folder has of its own: the admin key, an id, and the address of its server."""
+"""What a data folder has of its own: the admin key and what it signs, an id, and the address of its server."""
 
+import hmac
 import secrets
+import time
 from pathlib import Path
 
 from filelock import FileLock
@@ -8,6 +10,9 @@ from filelock import FileLock
 from geoshot.app.settings import Settings
 from geoshot.model.errors import InputError
 from geoshot.model.files import write_atomically
+
+ONE_TIME_PREFIX = "once_"
+LINK_SECONDS = 3600
 
 
 def new_secret() -> str:
@@ -28,10 +33,35 @@ def ensure_admin_key(settings: Settings, reset: bool = False) -> str:
         raise InputError("The admin key comes from GEOSHOT_ADMIN_KEY. Change it there, and restart the server.")
     settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     with FileLock(settings.data_dir / "admin-key.lock"):
-        if reset or (key := find_admin_key(settings)) is None:
+        key = find_admin_key(settings)
+        if reset or key is None:
             key = new_secret()
             write_atomically(_path(settings), f"{key}\n".encode(), mode=0o600)
     return key
+
+
+def sign(admin_key: str, purpose: str, text: str, seconds: int) -> str:
+    """A token that holds `text` for all to read, and that every replica can check without the database.
+
+    It is good for one `purpose` and for so many `seconds`, and ends with the admin key.
+    """
+    claim = f"{text}.{int(time.time()) + seconds}"
+    return f"{claim}.{_signature(admin_key, purpose, claim)}"
+
+
+def signed_text(admin_key: str, purpose: str, token: str) -> str | None:
+    """The text that `sign` was given, or None if the token is not genuine or has expired."""
+    claim, _, signature = token.rpartition(".")
+    if not token.isascii() or not hmac.compare_digest(signature, _signature(admin_key, purpose, claim)):
+        return None
+    text, _, expires = claim.rpartition(".")
+    return text if int(expires) > time.time() else None
+
+
+def login_link(url: str, admin_key: str) -> str:
+    """It holds a key that logs in once, so a browser's history keeps nothing of value. It needs no running server."""
+    one_time_key = ONE_TIME_PREFIX + sign(admin_key, "link", secrets.token_hex(16), LINK_SECONDS)
+    return f"{url}/admin/#key={one_time_key}"
 
 
 def folder_id(settings: Settings) -> str:
@@ -52,7 +82,13 @@ def local_url(settings: Settings) -> str:
 
 def url_of(host: str, port: int) -> str:
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://{f'[{host}]' if ':' in host else host}:{port}"
+    if ":" in host:
+        host = f"[{host}]"
+    return f"http://{host}:{port}"
+
+
+def _signature(admin_key: str, purpose: str, claim: str) -> str:
+    return hmac.new(admin_key.encode(), f"{purpose} {claim}".encode(), "sha256").hexdigest()
 
 
 def _path(settings: Settings) -> Path:

@@ -1,12 +1,15 @@
-"""The review queue: the least certain predictions, kept only if the project asks for it."""
+"""The review queue: photos that were sent for prediction, kept for a person to label if the project asks for it."""
 
+import base64
 import hashlib
 import logging
+import threading
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from threading import BoundedSemaphore
 from typing import Any
 
-from sqlalchemy import delete, select
+import numpy as np
+from sqlalchemy import Select, delete, select
 
 from geoshot.app.errors import NotFoundError
 from geoshot.app.process.background import logged
@@ -16,43 +19,65 @@ from geoshot.app.store.database import page
 from geoshot.app.store.files import review_file
 from geoshot.app.store.staging import Staging
 from geoshot.app.store.store import Store
-from geoshot.app.store.tables import ReviewRow, ShotRow, new_id
+from geoshot.app.store.tables import ProjectRow, ReviewRow, ShotRow, TestPhotoRow, new_id
 from geoshot.app.uploads import Upload
+from geoshot.model.vectors import Floats
 
 logger = logging.getLogger(__name__)
 
 UNCERTAIN_BELOW = 0.8
-_WAITING_TO_BE_KEPT = 8
+# Photos wait in memory until they are stored. Past this many bytes, further ones are not kept.
+_MOST_WAITING = 100_000_000
 
 
 class Reviews:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._writer, self._room = ThreadPoolExecutor(1, "review"), BoundedSemaphore(_WAITING_TO_BE_KEPT)
+        self._writer = ThreadPoolExecutor(1, "review")
+        self._waiting_bytes = 0
+        self._counting = threading.Lock()
 
     def offer(self, project_id: str, uploads: list[Upload], results: list[dict[str, Any]]) -> None:
-        """Kept in the background, least certain first. When the writer is behind, predictions do not wait for it."""
-        uncertain = [pair for pair in zip(uploads, results, strict=True) if is_uncertain(pair[1])]
-        for upload, result in sorted(uncertain, key=lambda pair: pair[1]["confidence"]):
-            data = upload.read()
-            if not self._room.acquire(blocking=False):
-                return
-            self._writer.submit(self._try_keep, project_id, data, result)
+        self.consider(ProjectRow(id=project_id), "", uploads, results, [[] for _ in uploads])
+
+    def consider(
+        self,
+        project: ProjectRow,
+        base_id: str,
+        uploads: list[Upload],
+        results: list[dict[str, Any]],
+        features: Sequence[Any],
+    ) -> None:
+        """Keep the photos of one prediction that the project wants, least certain first.
+
+        They are stored in the background, so that a prediction never waits for the disk.
+        """
+        readable = [at for at, result in enumerate(results) if "error" not in result]
+        wanted = [at for at in readable if project.review_all or is_uncertain(results[at])]
+        for at in sorted(wanted, key=lambda at: results[at]["confidence"]):
+            data = uploads[at].read()
+            with self._counting:
+                if self._waiting_bytes + len(data) > _MOST_WAITING:
+                    return
+                self._waiting_bytes += len(data)
+            row = ReviewRow(
+                id=new_id(),
+                project_id=project.id,
+                filename=results[at]["filename"],
+                confidence=results[at]["confidence"],
+                prediction={"base": base_id, "features": [_encode(vector) for vector in features[at]]},
+            )
+            self._writer.submit(self._keep_in_background, row, data)
 
     def listing(self, project_id: str, limit: int, offset: int) -> tuple[list[ReviewRow], int]:
         with self._store.database.read() as session:
-            return page(
-                session,
-                select(ReviewRow).filter_by(project_id=project_id).order_by(ReviewRow.confidence),
-                limit,
-                offset,
-            )
+            return page(session, _least_certain_first(project_id), limit, offset)
 
     def find(self, project_id: str, review_id: str) -> ReviewRow:
         with self._store.database.read() as session:
             row = session.get(ReviewRow, review_id)
         if row is None or row.project_id != project_id:
-            raise NotFoundError(f"There is no review item {review_id!r}.")
+            raise NotFoundError(f"There is no photo {review_id!r} to review. It may have been labelled or discarded.")
         return row
 
     def settle(self, project_id: str, review_id: str, class_name: str | None) -> catalogue.Added:
@@ -71,39 +96,49 @@ class Reviews:
         trash.empty(self._store)
         caches.forget(self._store.settings, [row.digest for row in rows])
 
-    def _try_keep(self, project_id: str, data: bytes, result: dict[str, Any]) -> None:
+    def _keep_in_background(self, row: ReviewRow, data: bytes) -> None:
         try:
-            self._keep(project_id, data, result)
+            self._keep(row, data)
         except Exception as error:
             logger.warning("A prediction could not be kept for review: %s", error)
         finally:
-            self._room.release()
+            with self._counting:
+                self._waiting_bytes -= len(data)
 
-    def _keep(self, project_id: str, data: bytes, result: dict[str, Any]) -> None:
-        store, most = self._store, self._store.settings.max_reviews
-        row = ReviewRow(
-            id=new_id(),
-            project_id=project_id,
-            digest=hashlib.sha256(data).hexdigest(),
-            filename=result["filename"],
-            confidence=result["confidence"],
-            prediction={"label": result["label"], "top": result["top"][:5]},
-        )
-        ranked = select(ReviewRow).filter_by(project_id=project_id).order_by(ReviewRow.confidence)
-        with store.database.read() as session:
-            last = session.scalar(ranked.offset(most - 1).limit(1))
-            known = (
-                select(table.id).filter_by(project_id=project_id, digest=row.digest) for table in (ReviewRow, ShotRow)
-            )
-            if (last and last.confidence <= row.confidence) or any(session.scalar(query) for query in known):
+    def _keep(self, row: ReviewRow, data: bytes) -> None:
+        """In a full queue, it takes the place of the most certain photo."""
+        row.digest = hashlib.sha256(data).hexdigest()
+        most = self._store.settings.max_reviews
+        queue = _least_certain_first(row.project_id)
+        with self._store.database.read() as session:
+            last = session.scalar(queue.offset(most - 1).limit(1))
+            if last and last.confidence <= row.confidence:
                 return
-        store.files.put(review_file(row.id), data)
-        with store.database.write() as session:
+            for table in (ReviewRow, ShotRow, TestPhotoRow):
+                if session.scalar(select(table.digest).filter_by(project_id=row.project_id, digest=row.digest)):
+                    return
+        self._store.files.put(review_file(row.id), data)
+        with self._store.database.write() as session:
             session.add(row)
-            surplus = list(session.scalars(ranked.offset(most)))
+            surplus = list(session.scalars(queue.offset(most)))
         if surplus:
             self.dismiss(surplus)
 
 
 def is_uncertain(result: dict[str, Any]) -> bool:
     return "error" not in result and (result["label"] is None or result["confidence"] < UNCERTAIN_BELOW)
+
+
+def features_of(row: ReviewRow, base_id: str) -> list[Floats]:
+    """The photo's features by each top. There are none if another base, or release 0.1.0, made the prediction."""
+    if row.prediction.get("base") != base_id:
+        return []
+    return [np.frombuffer(base64.b64decode(text), "<f4") for text in row.prediction["features"]]
+
+
+def _encode(vector: Floats) -> str:
+    return base64.b64encode(vector.astype("<f4").tobytes()).decode()
+
+
+def _least_certain_first(project_id: str) -> Select[ReviewRow]:
+    return select(ReviewRow).filter_by(project_id=project_id).order_by(ReviewRow.confidence, ReviewRow.id)

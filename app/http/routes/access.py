@@ -4,18 +4,11 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
+from geoshot.app.admin_key import ONE_TIME_PREFIX
 from geoshot.app.errors import NotFoundError
 from geoshot.app.http.errors import HttpError
 from geoshot.app.http.gate import COOKIE, DASHBOARD_HEADER
-from geoshot.app.http.routes.common import (
-    Caller,
-    Limit,
-    Offset,
-    TheServices,
-    find_project,
-    paged,
-    require,
-)
+from geoshot.app.http.routes.common import Caller, Limit, Offset, TheServices, find_project, paged, require
 from geoshot.app.http.schemas.access import CreatedKey, Holder, Key, Login, NewKey
 from geoshot.app.http.schemas.common import Page
 from geoshot.app.http.services import Services
@@ -25,6 +18,9 @@ from geoshot.app.store.tables import KeyRow
 
 router = APIRouter(tags=["keys"])
 login_router = APIRouter(include_in_schema=False)
+
+_WRONG_KEY = "The key is wrong or has been revoked."
+_SPENT_LINK = "This link has been used, or is over an hour old. Run `geoshot key` on the server for a new one."
 
 
 @router.get("/keys", response_model=Page[Key])
@@ -38,9 +34,8 @@ def list_keys(services: TheServices, holder: Caller, limit: Limit = 100, offset:
 def create_key(services: TheServices, holder: Caller, body: NewKey) -> Any:
     """For one project: the one named, or else the caller's own, or else `default`."""
     require(holder, "admin")
-    snapshot = find_project(
-        services, holder, body.project or _project_name(services, holder.project_id) or lifecycle.DEFAULT
-    )
+    name = body.project or _project_name(services, holder.project_id) or lifecycle.DEFAULT
+    snapshot = find_project(services, holder, name)
     row, secret = services.keys.create(snapshot.project.id, body.name, body.scope)
     return _describe_key(services, row) | {"key": secret}
 
@@ -66,16 +61,21 @@ def current_login(services: TheServices, request: Request) -> Holder | None:
 @login_router.post("/login")
 def log_in(services: TheServices, body: Login, request: Request, response: Response) -> Holder:
     _require_dashboard(request)
-    if (holder := services.keys.by_key(body.key.strip())) is None:
-        raise HttpError(401, "The key is wrong or has been revoked.")
-    require(holder, "enrol")
-    response.set_cookie(COOKIE, services.keys.cookie_for(holder), LOGIN_SECONDS, **_cookie_options(request))
-    return _describe_holder(services, holder)
+    key = body.key.strip()
+    login = services.keys.log_in(key)
+    if login is None:
+        raise HttpError(401, _SPENT_LINK if key.startswith(ONE_TIME_PREFIX) else _WRONG_KEY)
+    if not login.holder.may("enrol"):
+        raise HttpError(403, "This key may only predict. Log in with an enrol key or an admin key.")
+    services.keys.log_out(request.cookies.get(COOKIE, ""))  # Or nobody could end the login that this one replaces.
+    response.set_cookie(COOKIE, services.keys.cookie_for(login), LOGIN_SECONDS, **_cookie_options(request))
+    return _describe_holder(services, login.holder)
 
 
 @login_router.delete("/login", status_code=204)
-def log_out(request: Request, response: Response) -> None:
+def log_out(services: TheServices, request: Request, response: Response) -> None:
     _require_dashboard(request)
+    services.keys.log_out(request.cookies.get(COOKIE, ""))
     response.delete_cookie(COOKIE, **_cookie_options(request))
 
 

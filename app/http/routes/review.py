@@ -1,9 +1,9 @@
 """The review queue."""
 
 import asyncio
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Query, Response
 
 from geoshot.app.http.routes.common import (
     JPEG,
@@ -20,16 +20,24 @@ from geoshot.app.http.routes.shots import enrolled, picture
 from geoshot.app.http.schemas.classes import Assign, Enrolled
 from geoshot.app.http.schemas.common import Page
 from geoshot.app.http.schemas.review import ReviewItem
+from geoshot.app.serving import review_queue
 from geoshot.app.store.files import review_file
 
 router = APIRouter(tags=["review"])
 
 
 @router.get("/review", response_model=Page[ReviewItem])
-def list_review(context: MayEnrol, limit: Limit = 100, offset: Offset = 0) -> Any:
-    """Least certain first. Predictions are kept only while the project's `review` is on."""
+def list_review(
+    context: MayEnrol,
+    order: Annotated[Literal["confidence", "alike"], Query(description="Within one page")] = "confidence",
+    limit: Limit = 100,
+    offset: Offset = 0,
+) -> Any:
+    """Least certain first, with today's classes. Photos are kept only while the project's `review` is on."""
     rows, total = context.services.reviews.listing(context.project_id, limit, offset)
-    return paged(([vars(row) | row.prediction for row in rows], total))
+    if order == "alike":
+        rows = review_queue.alike_together(context.snapshot, rows)
+    return paged(([review_queue.describe(context.snapshot, row) for row in rows], total))
 
 
 @router.get("/review/{id}/image", response_class=Response, responses=JPEG)

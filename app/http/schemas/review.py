@@ -3,9 +3,7 @@
 from datetime import datetime
 
 from geoshot.app.http.schemas.common import Answer
-from geoshot.app.http.schemas.predictions import (
-    Candidate,
-)
+from geoshot.app.http.schemas.predictions import Candidate
 
 
 class ReviewItem(Answer):
