@@ -1,0 +1,91 @@
+"""How a catalogue is to be read, and what it turns out to hold."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from typing import Any, Literal
+
+from geoshot.model.errors import InputError
+from geoshot.model.names import clean_name, name_key
+
+ClassFrom = Literal["top", "parent", "filename", "table"]
+Split = Literal["train", "val", "test"]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """With `keep_unlabelled`, a row whose class is empty gives a photo of no class. Otherwise it is skipped."""
+
+    class_from: ClassFrom | None = None
+    class_column: str | None = None
+    encoding: str = "utf-8"
+    keep_unlabelled: bool = False
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One photo. `label` is None for a photo of no class.
+
+    Only an export has test photos, and an `original_name` for a file that it had to rename.
+    """
+
+    path: PurePosixPath
+    label: str | None
+    split: Split | None = None
+    is_test_photo: bool = False
+    original_name: str | None = None
+
+
+@dataclass
+class ListedClass:
+    """`blank` has the keys of metadata whose cells are empty. `keep_empty` asks for the class even with no photo."""
+
+    name: str
+    metadata: dict[str, Any] = field(default_factory=dict)
+    blank: list[str] = field(default_factory=list)
+    keep_empty: bool = False
+
+
+@dataclass
+class Catalogue:
+    """`classes` are by their `name_key`, and may include some with no photo. `notes` say what was left out."""
+
+    class_from: ClassFrom | Literal["manifest"]
+    entries: list[Entry] = field(default_factory=list)
+    classes: dict[str, ListedClass] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def add_class(self, name: str) -> ListedClass:
+        """The first spelling of a name stands for all of them."""
+        name = clean_name(name)
+        return self.classes.setdefault(name_key(name), ListedClass(name))
+
+    def add_photo(self, path: PurePosixPath, name: str | None, split: Split | None = None) -> None:
+        try:
+            label = None if name is None else self.add_class(name).name
+        except InputError as error:
+            self.skip(path, str(error))
+        else:
+            self.entries.append(Entry(path, label, split))
+
+    def skip(self, path: PurePosixPath, reason: str) -> None:
+        self.notes.append(f"{path} was skipped. {reason}")
+
+
+class Repeats:
+    """Spots a photo that comes twice."""
+
+    def __init__(self) -> None:
+        self._paths_by_label: dict[str, dict[str, str]] = defaultdict(dict)
+
+    def is_new(self, digest: str, label: str, path: str) -> bool:
+        """Whether this class has not had the photo yet."""
+        paths = self._paths_by_label[digest]
+        if label in paths:
+            return False
+        paths[label] = path
+        return True
+
+    def notes(self) -> list[str]:
+        shared = (sorted(paths.values()) for paths in self._paths_by_label.values() if len(paths) > 1)
+        return sorted(f"The same photo is in several classes: {', '.join(paths)}" for paths in shared)
