@@ -1,22 +1,27 @@
 """Assembles the HTTP application."""
 
+import re
 from importlib.metadata import version
-from typing import Any
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from fastapi_offline import FastAPIOffline
+from starlette.middleware.cors import CORSMiddleware
 
-from geoshot.app.http import problems
-from geoshot.app.http.gate import PUBLIC, Gate
+from geoshot.app.http import openapi, problems
+from geoshot.app.http.gate import Gate
+from geoshot.app.http.parameters import refuse_ignored_parameters
 from geoshot.app.http.routers import include_routes
 from geoshot.app.http.routes import dashboard
-from geoshot.app.http.schemas.common import Problem, V2Error
 from geoshot.app.http.services import Services
+from geoshot.model.errors import InputError
 
 _DESCRIPTION = """An image classifier that learns new classes from a few photos while it runs.
 
-Press **Authorize** and paste the key that `geoshot key` prints. The routes act on the project `default`; each
-also exists under `/projects/{project}`."""
+Press **Authorize** and paste the key that `geoshot key` prints. The routes act on the project `default`. For another
+one, use their copies in the last section, **in any project**."""
+
+_ORIGIN = re.compile(r"\*|[a-z][a-z\d+.-]*://[^/?#*@\s]+")
+_DEFAULT_PORT = re.compile(r"^(http://.+):80$|^(https://.+):443$")
 
 
 def create_app(services: Services) -> FastAPI:
@@ -28,33 +33,35 @@ def create_app(services: Services) -> FastAPI:
         static_url="/docs/static",
         redirect_slashes=False,
         swagger_ui_parameters={"validatorUrl": None},
+        dependencies=[Depends(refuse_ignored_parameters)],
+        generate_unique_id_function=openapi.operation_id,
     )
     app.state.services = services
     include_routes(app)
     dashboard.install(app)
     problems.install(app)
+    openapi.install(app)
     app.add_middleware(Gate, services=services)
-    generate = app.openapi
-    app.openapi = lambda: app.openapi_schema or _describe_gate(generate())  # type: ignore[method-assign]
+    if origins := allowed_origins(services.store.settings.cors_origins):
+        # Added last, so that it comes before the gate: a browser's preflight request has no key.
+        # Credentials and the dashboard's header are not allowed, so the login cookie is of no use to other pages.
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_methods=["*"],
+            allow_headers=["Authorization", "X-Request-ID"],
+            expose_headers=["Location", "Retry-After", "X-Request-ID", "X-Shot-Count", "Content-Disposition"],
+            allow_private_network=True,
+        )
     return app
 
 
-def _describe_gate(document: dict[str, Any]) -> dict[str, Any]:
-    """Keys are checked and errors are shaped outside FastAPI's view."""
-    components = document["components"]
-    components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-    for model in (Problem, V2Error):
-        components["schemas"][model.__name__] = model.model_json_schema()
-    for unused in ("HTTPValidationError", "ValidationError"):
-        del components["schemas"][unused]
-    problem = {"application/problem+json": {"schema": {"$ref": "#/components/schemas/Problem"}}}
-    v2_error = {"application/json": {"schema": {"$ref": "#/components/schemas/V2Error"}}}
-    for path, operations in document["paths"].items():
-        for operation in operations.values():
-            operation["security"] = [] if PUBLIC.fullmatch(path) else [{"key": []}]
-            operation["responses"].pop("422", None)
-            operation["responses"]["default"] = {
-                "description": "An error, with its cause",
-                "content": v2_error if problems.in_v2(path) else problem,
-            }
-    return document
+def allowed_origins(setting: str) -> list[str]:
+    """As browsers write them: in lower case, with no slash at the end and no default port."""
+    origins = []
+    for typed in filter(None, map(str.strip, setting.split(","))):
+        origin = _DEFAULT_PORT.sub(r"\1\2", typed.lower().removesuffix("/"))
+        if not _ORIGIN.fullmatch(origin):
+            raise InputError(f"cors_origins has {typed!r}, but an origin looks like https://till.example:8443.")
+        origins.append(origin)
+    return origins
