@@ -15,7 +15,7 @@ import numpy as np
 
 from geoshot.model.cores import usable_cores
 from geoshot.model.graphs.export import build_graphs
-from geoshot.model.graphs.runtime import CUDA_BATCHES, Runtime
+from geoshot.model.graphs.runtime import Runtime
 from geoshot.model.images import decode
 from geoshot.model.networks.backbones import arrays_of, new_network
 
@@ -55,7 +55,7 @@ def measure(network, device, precision, pixels):
     runtime.warm(tops)
     print(f"{graphs.report.precision}: built in {built - began:.1f} s, opened in {time.perf_counter() - built:.1f} s")
 
-    for batch in CUDA_BATCHES if device == "cuda" else [1]:
+    for batch in runtime.batch_sizes:
         seconds = median_seconds(runtime, tops, pixels[:batch])
         print(f"  batch of {batch}: {1000 * seconds:.2f} ms, {batch / seconds:.0f} images a second")
 

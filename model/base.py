@@ -20,7 +20,8 @@ type Arrays = dict[str, NDArray[Any]]
 FORMAT_VERSION = 2
 _HEADER_KEY = "geoshot"
 # The array of a transformer's top that tells mirror images apart, and its number of columns.
-SIDES, SIDE_DIRECTIONS = "sides", 32
+SIDES = "sides"
+SIDE_DIRECTIONS = 32
 
 
 class Backbone(BaseModel):
@@ -56,7 +57,11 @@ class Base:
     header: Header
 
     def arrays(self, group: str) -> Arrays:
-        """One of the groups "trunk", "top", "head", "anchors" and "seen", read when asked for."""
+        """One group of arrays, read when asked for. It is empty if the file has none of that name.
+
+        "trunk" and "top" are the network, "head" the class weights, "anchors" the activations of a few training images
+        of each class, and "seen" the digests of all the training images.
+        """
         with safe_open(self.path, "numpy") as file:
             names = [name for name in file.keys() if name.startswith(f"{group}.")]  # noqa: SIM118
             return {name.removeprefix(f"{group}."): file.get_tensor(name) for name in names}
@@ -74,6 +79,7 @@ def write_base(path: Path, header: Header, **groups: Arrays) -> Base:
 
 
 def read_base(path: Path, shown_as: str | None = None) -> Base:
+    """Checks the header, and reads no weights yet. Errors call the file `shown_as`."""
     name = shown_as or str(path)
     if not path.is_file():
         raise InputError(f"There is no base file at {name}.")

@@ -19,7 +19,7 @@ def write_atomically(path: Path, content: bytes | IO[bytes], mode: int = 0o666) 
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-    if os.name == "posix":
+    if os.name == "posix":  # The new name is safe only once the folder is flushed too. Windows cannot do that.
         folder = os.open(path.parent, os.O_RDONLY)
         try:
             os.fsync(folder)

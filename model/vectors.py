@@ -10,6 +10,7 @@ type Halves = NDArray[np.float16]
 
 
 def unit(vectors: Any) -> Any:
+    """Scaled to length 1 along the last axis. Zeros stay zeros."""
     return vectors / ((vectors * vectors).sum(axis=-1, keepdims=True) + 1e-20) ** 0.5
 
 
@@ -19,5 +20,6 @@ def whiten(features: Any, directions: Any) -> Any:
 
 
 def log_sum_exp(values: Any, xp: Any = np) -> Any:
+    """log(sum(exp(values))) of each row, as a column, without overflow. `xp` is numpy or torch."""
     peak = xp.amax(values, axis=1, keepdims=True)
     return peak + xp.log(xp.exp(values - peak).sum(axis=1, keepdims=True))

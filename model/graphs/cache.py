@@ -20,6 +20,12 @@ _GRAPH_VERSION = 2
 
 
 class Report(BaseModel):
+    """What a build found out, kept beside its graphs.
+
+    `agreement` is the mean cosine between the trunk's features and fp32's. `top_weights` names the arrays that a
+    session of the top must be given.
+    """
+
     precision: Precision
     agreement: float
     image_size: int
@@ -38,7 +44,8 @@ def graph_folder(cache: Path, trunk_id: str, device: Device, precision: Precisio
     """One folder for each kind of machine, since the check against fp32 holds only where it ran."""
     simd = np.show_config("dicts").get("SIMD Extensions")
     machine = f"{_GRAPH_VERSION} {RUNTIME_VERSION} {platform.machine()} {simd}"
-    return cache / f"{trunk_id}-{device}-{precision or 'auto'}-{hashlib.sha256(machine.encode()).hexdigest()[:8]}"
+    machine_id = hashlib.sha256(machine.encode()).hexdigest()[:8]
+    return cache / f"{trunk_id}-{device}-{precision or 'auto'}-{machine_id}"
 
 
 def write_graphs(folder: Path, trunk: bytes, top: bytes, report: Report) -> Graphs:
@@ -53,11 +60,15 @@ def read_graphs(folder: Path) -> Graphs | None:
     """None if they are missing or damaged."""
     try:
         report = Report.model_validate_json((folder / "report.json").read_bytes())
-        trunk, top = (folder / "trunk.onnx").read_bytes(), (folder / "top.onnx").read_bytes()
+        trunk = (folder / "trunk.onnx").read_bytes()
+        top = (folder / "top.onnx").read_bytes()
     except (OSError, ValueError):
         return None
     return Graphs(trunk, top, report) if _checksum(trunk, top, report) == report.checksum else None
 
 
 def _checksum(trunk: bytes, top: bytes, report: Report) -> int:
-    return zlib.crc32(report.model_dump_json(exclude={"checksum"}).encode(), zlib.crc32(top, zlib.crc32(trunk)))
+    checksum = 0
+    for part in (trunk, top, report.model_dump_json(exclude={"checksum"}).encode()):
+        checksum = zlib.crc32(part, checksum)
+    return checksum

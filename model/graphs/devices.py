@@ -32,7 +32,7 @@ probe (uint8[batch, 224, 224, 3] pixels) => (float16[batch, 384, 14, 14] activat
 
 
 def choose_device(wanted: Wanted) -> Device:
-    """For a process that has no network yet."""
+    """By a small test graph, for a process that has no network yet."""
     if wanted == "cpu" or (wanted == "auto" and not _has_gpu()):
         return "cpu"
     try:
@@ -61,7 +61,10 @@ def probe_graph() -> bytes:
 
 
 def _has_gpu() -> bool:
-    """The GPU wheel lists CUDA as available on any machine, so ask the driver. A broken one counts, to be reported."""
+    """Asks the driver, since ONNX Runtime's GPU build lists CUDA on any machine.
+
+    A broken driver counts as a GPU, so that its error gets reported.
+    """
     try:
         return bool(ctypes.CDLL(_DRIVER).cuInit(0) != _NO_DEVICE)
     except OSError:

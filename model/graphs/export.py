@@ -24,11 +24,11 @@ logger = logging.getLogger(__name__)
 OPSET = 20
 # Least mean cosine between the features of the fast trunk and of fp32, over the probe photos.
 TOLERANCE = 0.98
+_FAST_PRECISION: dict[Device, Precision] = {"cpu": "int8", "cuda": "fp16"}
 
 
 def export_trunk(network: Network) -> bytes:
-    size = network.backbone.image_size
-    return trace(network.trunk, torch.zeros(2, size, size, 3, dtype=torch.uint8), "pixels", ["activations"])
+    return trace(network.trunk, _blank_images(network), "pixels", ["activations"])
 
 
 def export_top(network: Network, activations: Tensor) -> tuple[bytes, list[str]]:
@@ -37,24 +37,27 @@ def export_top(network: Network, activations: Tensor) -> tuple[bytes, list[str]]
     top.forward = top.explain  # type: ignore[assignment]
     model = _translate(top, activations, "activations", ["features", "map"])
     graph = model.graph
+
+    # The weights pass for inputs while the optimiser runs. It would fold constants into others, and merge equal ones.
     weights = [graph.initializers.pop(name) for name in top.state_dict() if name in graph.initializers]
-    # They pass for inputs while the optimiser runs, or it would fold them into other constants and merge equal ones.
-    tensors = {weight: weight.const_value for weight in weights}
+    placeholders = [_placeholder(weight) for weight in weights]
     for weight in weights:
         weight.const_value = None
     graph.inputs.extend(weights)
     _optimise(model)
     del graph.inputs[1:]
+
     names = []
-    for weight, tensor in tensors.items():
-        if weight.uses() and weight.name and tensor is not None:
-            weight.const_value = _placeholder(weight.name, tensor)
+    for weight, placeholder in zip(weights, placeholders, strict=True):
+        if weight.uses():
+            weight.const_value = placeholder
             graph.register_initializer(weight)
-            names.append(weight.name)
+            names.append(str(weight.name))
     return _serialised(model), names
 
 
 def graphs_of(network: Network, cache: Path, device: Device, precision: Precision | None = None) -> Graphs:
+    """From the cache, or built into it."""
     folder = graph_folder(cache, network.trunk_id(), device, precision)
     return read_graphs(folder) or build_graphs(network, folder, device, precision)
 
@@ -62,27 +65,44 @@ def graphs_of(network: Network, cache: Path, device: Device, precision: Precisio
 @torch.no_grad()
 def build_graphs(network: Network, folder: Path, device: Device, precision: Precision | None = None) -> Graphs:
     """Write the graphs to `folder`. The trunk is the device's fast form if that agrees with fp32."""
-    probes = probe_pixels(network.backbone.image_size)
-    # Static int8 takes its ranges from the probes, so the check needs other pictures.
-    checks: Pixels = np.ascontiguousarray(probes[:, :, ::-1, ::-1])
-    activations = network.trunk(torch.tensor(checks))
-    trunk, agreement = export_trunk(network), 1.0
-    # A network from scratch may never have seen anything like the probes, so they could not vouch for it.
-    precision = precision or ("fp32" if network.from_scratch else "fp16" if device == "cuda" else "int8")
+    size = network.backbone.image_size
+    if precision is None:
+        # A network from scratch may never have seen anything like the probes, so they could not vouch for it.
+        precision = "fp32" if network.from_scratch else _FAST_PRECISION[device]
+    trunk = export_trunk(network)
+    agreement = 1.0
+
     if precision != "fp32":
-        fast = fuse_attention(trunk, precision)
-        fast = to_fp16(fast) if precision == "fp16" else to_int8(fast, probes)
-        session = open_trunk(fast, device, torch.get_num_threads())
-        results = np.concatenate([session.run(None, {"pixels": check[None]})[0] for check in checks])
-        agreement = torch.cosine_similarity(network.top(torch.tensor(results)), network.top(activations)).mean().item()
+        probes = probe_pixels(size)
+        fused = fuse_attention(trunk, precision)
+        fast = to_fp16(fused) if precision == "fp16" else to_int8(fused, probes)
+        agreement = _agreement(network, fast, device, probes)
         if agreement >= TOLERANCE:
             trunk = fast
         else:
             logger.warning("%s agrees with fp32 to only %.3f here, so fp32 is used", precision, agreement)
-            precision, agreement = "fp32", 1.0
-    top, names = export_top(network, activations[:2])
-    report = Report(precision=precision, agreement=agreement, image_size=network.backbone.image_size, top_weights=names)
+            precision = "fp32"
+            agreement = 1.0
+
+    top, names = export_top(network, network.trunk(_blank_images(network)))
+    report = Report(precision=precision, agreement=agreement, image_size=size, top_weights=names)
     return write_graphs(folder, trunk, top, report)
+
+
+def _agreement(network: Network, trunk: bytes, device: Device, probes: Pixels) -> float:
+    """The mean cosine between the features by the graph `trunk` and those by the network's own."""
+    # int8 convolutions took their ranges from the probes, so here they are mirrored and have red and blue swapped.
+    photos = np.ascontiguousarray(probes[:, :, ::-1, ::-1])
+    session = open_trunk(trunk, device, torch.get_num_threads())
+    activations = np.concatenate([session.run(None, {"pixels": photo[None]})[0] for photo in photos])
+    features = network.top(torch.tensor(activations))
+    exact = network.top(network.trunk(torch.tensor(photos)))
+    return torch.cosine_similarity(features, exact).mean().item()
+
+
+def _blank_images(network: Network) -> Tensor:
+    size = network.backbone.image_size
+    return torch.zeros(2, size, size, 3, dtype=torch.uint8)
 
 
 def trace(module: nn.Module, example: Tensor, source: str, results: list[str]) -> bytes:
@@ -113,8 +133,12 @@ def _optimise(model: ir.Model) -> None:
     ClearMetadataAndDocStringPass()(model)
 
 
-def _placeholder(name: str, like: ir.TensorProtocol) -> ir.ExternalTensor:
-    return ir.ExternalTensor("supplied", 0, like.nbytes, like.dtype, shape=ir.Shape(like.shape.numpy()), name=name)
+def _placeholder(weight: ir.Value) -> ir.ExternalTensor:
+    """Has the weight's name, type and shape. Its values are supplied when a session is opened."""
+    tensor = weight.const_value
+    assert tensor is not None
+    shape = ir.Shape(tensor.shape.numpy())
+    return ir.ExternalTensor("supplied", 0, tensor.nbytes, tensor.dtype, shape=shape, name=str(weight.name))
 
 
 def _serialised(model: ir.Model) -> bytes:

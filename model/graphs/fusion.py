@@ -14,9 +14,9 @@ _SWAP_HEADS_AND_TOKENS = [0, 2, 1, 3]
 
 
 def fuse_attention(graph: bytes, precision: Precision) -> bytes:
-    """ONNX's own operator is the quicker on the CPU, and ONNX Runtime's has flash attention for fp16 on CUDA.
+    """A graph with no such attention comes back as it is.
 
-    A graph with no such attention comes back as it is.
+    int8 gets ONNX's own operator, the quicker on the CPU. fp16 gets ONNX Runtime's, which has flash attention on CUDA.
     """
 
     def fused(op: Any, packed: ir.Value, by_head: ir.Value, scale: ir.Value, **_: ir.Value) -> Any:

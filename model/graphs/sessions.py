@@ -21,7 +21,8 @@ type Session = ort.InferenceSession
 type Value = ort.OrtValue
 
 RUNTIME_VERSION: str = ort.__version__
-_CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+_CPU = "CPUExecutionProvider"
+_CUDA = "CUDAExecutionProvider"
 _CUDA_LIBRARY = "libonnxruntime_providers_cuda.so"
 
 
@@ -31,7 +32,7 @@ def as_value(array: NDArray[Any]) -> Value:
 
 @contextmanager
 def gpu_errors(device: Device) -> Iterator[None]:
-    """Around a start on `device`. ONNX Runtime's errors share no narrower type than Exception."""
+    """Turns any failure on the GPU into a GpuError. ONNX Runtime's errors share no narrower type than Exception."""
     try:
         yield
     except Exception as error:
@@ -50,8 +51,8 @@ def open_trunk(graph: bytes, device: Device, threads: int) -> Session:
     with gpu_errors(device):
         session = _open(graph, options, device)
         if device == "cuda":  # Much of what can fail there does so only in a run.
-            _, *image = session.get_inputs()[0].shape
-            session.run(None, {"pixels": np.zeros((1, *image), np.uint8)})
+            image_shape = session.get_inputs()[0].shape[1:]
+            session.run(None, {"pixels": np.zeros((1, *image_shape), np.uint8)})
     return session
 
 
@@ -74,7 +75,7 @@ def _options(threads: int) -> ort.SessionOptions:
 
 
 def _open(graph: bytes, options: ort.SessionOptions, device: Device) -> Session:
-    # Its fallback would swallow the error, such as a full GPU, and run on the CPU.
+    # ONNX Runtime's own fallback would swallow an error, such as a full GPU, and run on the CPU.
     if device == "cpu":
         return ort.InferenceSession(graph, options, providers=[_CPU], enable_fallback=False)
     _load_cuda_libraries()

@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import httpx2
 import timm
 import torch
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from safetensors import SafetensorError
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
@@ -17,10 +15,10 @@ from geoshot.model.base import SIDES, Arrays, Backbone, Base, with_sides
 from geoshot.model.errors import InputError
 from geoshot.model.networks import siglip
 from geoshot.model.networks.cnn import CnnTop, CnnTrunk
+from geoshot.model.networks.hub import find_weights
 from geoshot.model.networks.parts import Top, Trunk
 from geoshot.model.networks.scratch import ARCHITECTURES, LARGEST_C64F_IMAGE
 from geoshot.model.networks.siglip import prior
-from geoshot.model.networks.siglip.download import vision_tower_file
 from geoshot.model.networks.siglip.network import SiglipTop, SiglipTrunk, create_tower, load_tower
 from geoshot.model.networks.vit import VitTop, VitTrunk
 
@@ -33,7 +31,6 @@ SHORT_NAMES = {
     "resnet50": "resnet50.a1_in1k",
     "resnet18": "resnet18.a1_in1k",
 }
-_WEIGHTS_FILE = "model.safetensors"
 PRETRAINED_SIZE = 224
 
 
@@ -48,6 +45,7 @@ class Network:
         return self.backbone.name in ARCHITECTURES
 
     def trunk_id(self) -> str:
+        """A digest of the trunk's weights and preprocessing. Graphs and activations are cached under it."""
         digest = hashlib.sha256(self.backbone.model_dump_json().encode())
         for array in arrays_of(self.trunk).values():
             digest.update(array.data)
@@ -67,12 +65,23 @@ def new_network(name: str, image_size: int | None, weights_dir: Path | None = No
 
 def load_pretrained(name: str, image_size: int, weights_dir: Path | None = None) -> tuple[Backbone, Any]:
     """The whole timm network, with weights from `weights_dir` if given and from the model hub otherwise."""
-    load = _load_siglip if name == siglip.NAME else _load_from_timm
-    backbone, whole = load(SHORT_NAMES.get(name, name), image_size, weights_dir)
-    if isinstance(whole, VisionTransformer) and image_size % (patch := whole.patch_embed.patch_size[0]):
-        raise InputError(
-            f"The image size for {name} must be a multiple of {patch}, such as {image_size // patch * patch}."
-        )
+    if name == siglip.NAME:
+        backbone = Backbone(name=name, image_size=image_size, mean=(0.5,) * 3, std=(0.5,) * 3)
+        repository = siglip.REPOSITORY
+    else:
+        backbone, repository = _look_up_in_timm(SHORT_NAMES.get(name, name), image_size)
+
+    file = find_weights(backbone.name, repository, weights_dir)
+    try:
+        whole = _create(backbone, file)
+    except (SafetensorError, RuntimeError, KeyError) as error:
+        raise InputError(f"{file} is damaged, or does not hold the weights of {repository}.") from error
+
+    if isinstance(whole, VisionTransformer):
+        patch = whole.patch_embed.patch_size[0]
+        if image_size % patch:
+            fitting = image_size // patch * patch
+            raise InputError(f"The image size for {name} must be a multiple of {patch}, such as {fitting}.")
     return backbone, whole
 
 
@@ -81,6 +90,7 @@ def split(backbone: Backbone, whole: Any) -> Network:
     width = whole.eval().head_hidden_size
     trunk: nn.Module
     top: nn.Module
+    # A transformer's top is made first, since its trunk removes those layers from `whole`.
     if backbone.name == siglip.NAME:
         top = SiglipTop(whole)
         trunk = SiglipTrunk(whole)
@@ -89,7 +99,8 @@ def split(backbone: Backbone, whole: Any) -> Network:
         trunk = VitTrunk(whole)
     else:
         whole.reset_classifier(0)
-        trunk, top = CnnTrunk(whole), CnnTop(whole)
+        top = CnnTop(whole)
+        trunk = CnnTrunk(whole)
     return _assembled(backbone, trunk, top, width)
 
 
@@ -104,7 +115,7 @@ def split_checked(backbone: Backbone, whole: Any) -> Network:
         agreement = torch.cosine_similarity(network.top(network.trunk.body(noise)), expected).item()
     except (AttributeError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{refusal} ({error})") from error
-    if not agreement > 0.9999:
+    if not agreement > 0.9999:  # Written so that NaN is refused too.
         raise InputError(refusal)
     return network
 
@@ -126,7 +137,8 @@ def load_arrays(module: nn.Module, arrays: Arrays) -> None:
     targets = _floats(module)
     if SIDES in targets and "centre" in arrays:
         arrays = with_sides(arrays)
-    if {name: array.shape for name, array in arrays.items()} != {name: t.shape for name, t in targets.items()}:
+    stored_shapes = {name: array.shape for name, array in arrays.items()}
+    if stored_shapes != {name: target.shape for name, target in targets.items()}:
         raise InputError("The stored weights do not fit the backbone that the base names.")
     for name, target in targets.items():
         target.copy_(torch.tensor(arrays[name]))
@@ -141,7 +153,7 @@ def _untrained(backbone: Backbone) -> Network:
     # A name such as "hf-hub:..." in a base file must not make timm fetch anything.
     if backbone.name != siglip.NAME and not timm.is_model(backbone.name):
         raise InputError(f"The base needs the backbone {backbone.name!r}, which the installed timm lacks.")
-    return split(backbone, _create(backbone, pretrained=False))
+    return split(backbone, _create(backbone))
 
 
 def _assembled(backbone: Backbone, trunk: nn.Module, top: nn.Module, width: int) -> Network:
@@ -151,55 +163,33 @@ def _assembled(backbone: Backbone, trunk: nn.Module, top: nn.Module, width: int)
 
 
 def _floats(module: nn.Module) -> dict[str, Tensor]:
+    """The weights and statistics, without batch norm's step counters."""
     return {name: value for name, value in module.state_dict().items() if value.is_floating_point()}
 
 
-def _create(backbone: Backbone, **options: Any) -> Any:
+def _create(backbone: Backbone, weights: Path | None = None) -> Any:
     if backbone.name == siglip.NAME:
-        return create_tower(backbone.image_size)
+        tower = create_tower(backbone.image_size)
+        if weights:
+            load_tower(tower, weights)
+        return tower
+
+    options: dict[str, Any] = {}
     if backbone.name.startswith(("vit_", "deit_", "deit3_")):
         options["img_size"] = backbone.image_size
-    return timm.create_model(backbone.name, **options)
+    if weights:
+        options["pretrained_cfg_overlay"] = {"file": str(weights), "custom_load": False}
+    return timm.create_model(backbone.name, pretrained=weights is not None, **options)
 
 
-def _load_siglip(name: str, image_size: int, weights_dir: Path | None) -> tuple[Backbone, Any]:
-    backbone = Backbone(name=name, image_size=image_size, mean=(0.5,) * 3, std=(0.5,) * 3)
-    whole = _create(backbone)
-    file = _find_weights(name, siglip.REPOSITORY, weights_dir)
+def _look_up_in_timm(name: str, image_size: int) -> tuple[Backbone, str]:
+    """The backbone under its full name, and the hub's repository of its weights, which may be named otherwise."""
     try:
-        load_tower(whole, file)
-    except (SafetensorError, RuntimeError) as error:
-        raise InputError(f"{file} is damaged, or does not hold the weights of {siglip.REPOSITORY}.") from error
-    return backbone, whole
-
-
-def _load_from_timm(name: str, image_size: int, weights_dir: Path | None) -> tuple[Backbone, Any]:
-    try:
-        config = timm.models.get_pretrained_cfg(name) if timm.is_model(name) else None
-    except RuntimeError:
+        config = timm.models.get_pretrained_cfg(name)
+    except RuntimeError:  # The architecture exists, but not these weights of it.
         config = None
     if config is None or not config.hf_hub_id:
         names = ", ".join([siglip.NAME, *SHORT_NAMES, *ARCHITECTURES])
         raise InputError(f"Unknown backbone {name!r}. Use {names} or a pretrained timm model's name.")
-    name = config.hf_hub_id.removeprefix("timm/")
-    backbone = Backbone(name=name, image_size=image_size, mean=config.mean, std=config.std)
-    source = {"file": _find_weights(name, f"timm/{name}", weights_dir), "custom_load": False}
-    return backbone, _create(backbone, pretrained=True, pretrained_cfg_overlay=source)
-
-
-def _find_weights(name: str, repository: str, weights_dir: Path | None) -> str:
-    if weights_dir is not None:
-        path = weights_dir / name / _WEIGHTS_FILE
-        if not path.is_file():
-            raise InputError(f"{path} is missing. Download it from https://huggingface.co/{repository}.")
-        return str(path)
-    try:
-        if name == siglip.NAME:
-            return str(vision_tower_file())
-        cached = try_to_load_from_cache(repository, _WEIGHTS_FILE)
-        return cached if isinstance(cached, str) else str(hf_hub_download(repository, _WEIGHTS_FILE))
-    except (OSError, httpx2.HTTPError) as error:
-        raise InputError(
-            f"Cannot download {repository} from the model hub ({type(error).__name__}: {error}). "
-            f"Without a network, put its weights at DIR/{name}/{_WEIGHTS_FILE} and pass --weights-dir DIR."
-        ) from error
+    full_name = f"{config.architecture}.{config.tag}" if config.tag else config.architecture
+    return Backbone(name=full_name, image_size=image_size, mean=config.mean, std=config.std), config.hf_hub_id

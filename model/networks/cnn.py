@@ -11,7 +11,8 @@ class CnnTrunk(nn.Module):
 
     def __init__(self, network: Any) -> None:
         super().__init__()
-        self.network, self._paths = _cut(network, keep_top=False), _block_paths(network)[:-1]
+        self.network = _cut(network, keep_top=False)
+        self._paths = _block_paths(network)[:-1]
 
     def forward(self, pixels: Tensor) -> Tensor:
         activations: Tensor = self.network.forward_features(pixels)
@@ -33,6 +34,7 @@ class CnnTop(nn.Module):
         features = self.network.forward_head(maps, pre_logits=True)
         if not explain:
             return features, None
+        # The head is given each place of the map as if it were a whole image.
         channels, height, width = (int(size) for size in maps.shape[1:])
         places = self.network.forward_head(maps.permute(0, 2, 3, 1).reshape(-1, channels, 1, 1), pre_logits=True)
         return features, places.reshape(-1, height, width, int(features.shape[1]))
@@ -42,23 +44,29 @@ def _block_paths(network: Any) -> list[str]:
     """The blocks of each stage that timm names, from the bottom up."""
     paths = []
     for info in network.feature_info:
-        path, stage = info["module"], network.get_submodule(info["module"])
-        if isinstance(getattr(stage, "blocks", None), nn.Sequential):
-            path, stage = f"{path}.blocks", stage.blocks
-        paths += (
-            [f"{path}.{name}" for name, _ in stage.named_children()] if isinstance(stage, nn.Sequential) else [path]
-        )
+        path = info["module"]
+        if isinstance(getattr(network.get_submodule(path), "blocks", None), nn.Sequential):
+            path = f"{path}.blocks"
+        stage = network.get_submodule(path)
+        if isinstance(stage, nn.Sequential):
+            paths += [f"{path}.{name}" for name, _ in stage.named_children()]
+        else:
+            paths.append(path)
     return paths
 
 
 def _cut(network: Any, keep_top: bool) -> Any:
     """A copy in which the layers on the other side of the cut do nothing."""
-    network = parent = copy.deepcopy(network)
-    path = _block_paths(network)[-1].split(".")
-    for depth, step in enumerate(path, 1):
-        names = list(dict(parent.named_children()))
+    network = copy.deepcopy(network)
+    last_block = _block_paths(network)[-1]
+    # Walk down to the last block. At each level, what comes before the path is trunk, and what comes after is top.
+    parent = network
+    for step in last_block.split("."):
+        names = [name for name, _ in parent.named_children()]
         at = names.index(step)
-        for name in names[:at] if keep_top else names[at + (depth < len(path)) :]:
+        for name in names[:at] if keep_top else names[at + 1 :]:
             setattr(parent, name, nn.Identity())
         parent = getattr(parent, step)
+    if not keep_top:
+        network.set_submodule(last_block, nn.Identity())
     return network

@@ -21,7 +21,8 @@ class Trunk(nn.Module):
 
     def __init__(self, body: nn.Module, size: int, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
         super().__init__()
-        self.body, self.size = body, size
+        self.body = body
+        self.size = size
         # For a whole row of pixels: ONNX Runtime is slow to broadcast over just three channels.
         self.mean = nn.Buffer(255 * torch.tensor(mean).repeat(size), persistent=False)
         self.gain = nn.Buffer(1 / (255 * torch.tensor(std).repeat(size)), persistent=False)
@@ -74,11 +75,12 @@ class Top(nn.Module):
         return whitened
 
     def _with_sides(self, features: Tensor, activations: Tensor) -> Tensor:
-        # Not by `self.sides` alone: while a whole network trains, its top is given pixels.
+        # While a whole network trains, its body also holds the trunk. It is then given pixels, which have no sides.
         if self.sides is None or not isinstance(self.body, _TRANSFORMER_TOPS):
             return features
         leans = left_right_balance(activations) @ self.sides
-        # A slight lean adds next to nothing, and all clear ones add the same: the feature's own length.
+        # A photo that leans only slightly to one side adds next to nothing. Every clear lean adds the same amount,
+        # which is the feature's own length.
         added = torch.tanh(leans * leans.abs()) * features.norm(dim=1, keepdim=True)
         return features + F.pad(added, (0, features.shape[1] - added.shape[1]))
 
@@ -93,4 +95,5 @@ def left_right_balance(activations: Tensor) -> Tensor:
     count = activations.shape[1]
     grid = math.isqrt(count)
     across = torch.linspace(-1, 1, grid, device=activations.device).repeat(grid) / grid
-    return (F.pad(across, (count - grid * grid, 0))[None] @ activations)[:, 0]
+    by_token = F.pad(across, (count - grid * grid, 0))  # The tokens before the patches lie on neither side.
+    return (by_token[None] @ activations)[:, 0]

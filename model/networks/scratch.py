@@ -21,7 +21,8 @@ class BlockTop(nn.Module):
 
     def forward(self, activations: Tensor, explain: bool = False) -> tuple[Tensor, Tensor | None]:
         """The map is how strongly each place responds, since a flattened map has no features for one place."""
-        return self.layers(activations), activations.square().mean(1)[..., None] if explain else None
+        where = activations.square().mean(1)[..., None] if explain else None
+        return self.layers(activations), where
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,9 @@ class Parts:
 class _Residual(nn.Module):
     def __init__(self, body: list[nn.Module], skip: list[nn.Module], *after: nn.Module) -> None:
         super().__init__()
-        self.body, self.skip, self.after = nn.Sequential(*body), nn.Sequential(*skip), nn.Sequential(*after)
+        self.body = nn.Sequential(*body)
+        self.skip = nn.Sequential(*skip)
+        self.after = nn.Sequential(*after)
 
     def forward(self, maps: Tensor) -> Tensor:
         result: Tensor = self.after(self.body(maps) + self.skip(maps))
@@ -49,43 +52,44 @@ def _pooled() -> list[nn.Module]:
     return [nn.AdaptiveAvgPool2d(1), nn.Flatten()]
 
 
-def _three_convolutions(source: int, target: int, last: bool = False) -> nn.Module:
+def _block_of_three(source: int, target: int, last: bool = False) -> nn.Module:
     body = [*_conv(source, target), nn.LeakyReLU(_LEAK), *_conv(target, target), nn.LeakyReLU(_LEAK)]
     after = nn.Identity() if last else nn.LeakyReLU(_LEAK)
     return _Residual([*body, *_conv(target, target)], _conv(source, target, 1), nn.MaxPool2d(2), after)
 
 
-def _two_convolutions(source: int, target: int, last: bool = False) -> nn.Module:
+def _block_of_two(source: int, target: int, last: bool = False) -> nn.Module:
     stride = target // source
     body = [*_conv(source, target, 3, stride), nn.ReLU(), *_conv(target, target)]
-    return _Residual(body, _conv(source, target, 1, stride) if stride > 1 else [], nn.Identity() if last else nn.ReLU())
+    skip = _conv(source, target, 1, stride) if stride > 1 else []
+    return _Residual(body, skip, nn.Identity() if last else nn.ReLU())
 
 
 def _c64f(size: int) -> Parts:
     # The ReLU gives the same after the pool as before it, for a quarter of the work.
     blocks = (nn.Sequential(*_conv(source, 64), nn.MaxPool2d(2), nn.ReLU()) for source in (3, 64, 64))
-    return Parts(
-        nn.Sequential(*blocks), BlockTop(*_conv(64, 64), nn.MaxPool2d(2), nn.Flatten()), 64 * (size // 16) ** 2
-    )
+    trunk = nn.Sequential(*blocks)
+    top = BlockTop(*_conv(64, 64), nn.MaxPool2d(2), nn.Flatten())
+    return Parts(trunk, top, 64 * (size // 16) ** 2)
 
 
 def _resnet_s(size: int) -> Parts:
-    stages = (_three_convolutions(*widths) for widths in pairwise((64, 64, 96, 128)))
+    stages = (_block_of_three(*widths) for widths in pairwise((64, 64, 96, 128)))
     hidden = [nn.Linear(256, 384, bias=False), nn.BatchNorm1d(384), nn.ReLU(), nn.Dropout(0.1)]
     output = [nn.Linear(384, 512, bias=False), nn.BatchNorm1d(512), nn.Dropout(0.1)]
-    top = BlockTop(_three_convolutions(128, 256), *_pooled(), *hidden, *output)
+    top = BlockTop(_block_of_three(128, 256), *_pooled(), *hidden, *output)
     return Parts(nn.Sequential(*_conv(3, 64), nn.LeakyReLU(_LEAK), *stages), top, 512)
 
 
 def _resnet10(size: int) -> Parts:
     stem = [*_conv(3, 64, 7, 2), nn.MaxPool2d(3, 2, 1), nn.ReLU()]
-    stages = (_two_convolutions(*widths) for widths in pairwise((64, 64, 128, 256)))
-    return Parts(nn.Sequential(*stem, *stages), BlockTop(_two_convolutions(256, 512, last=True), *_pooled()), 512)
+    stages = (_block_of_two(*widths) for widths in pairwise((64, 64, 128, 256)))
+    return Parts(nn.Sequential(*stem, *stages), BlockTop(_block_of_two(256, 512, last=True), *_pooled()), 512)
 
 
 def _resnet12(size: int) -> Parts:
-    stages = (_three_convolutions(*widths) for widths in pairwise((3, 64, 128, 256)))
-    return Parts(nn.Sequential(*stages), BlockTop(_three_convolutions(256, 512, last=True), *_pooled()), 512)
+    stages = (_block_of_three(*widths) for widths in pairwise((3, 64, 128, 256)))
+    return Parts(nn.Sequential(*stages), BlockTop(_block_of_three(256, 512, last=True), *_pooled()), 512)
 
 
 def _with_dropout(parts: Parts, rate: float) -> Parts:

@@ -18,11 +18,13 @@ class VitTrunk(nn.Module):
         self.last_eps: float = network.blocks[-1].norm1.eps
         self.network = network
         network.blocks = network.blocks[:-1]
-        network.norm = network.fc_norm = network.head = nn.Identity()
+        for name in ("norm", "fc_norm", "head"):
+            setattr(network, name, nn.Identity())
 
     def forward(self, pixels: Tensor) -> Tensor:
         tokens = run_blocks(self.network, pixels)
-        return torch.cat([tokens[:, :1], F.layer_norm(tokens, (int(tokens.shape[2]),), eps=self.last_eps)], 1)
+        standardised = F.layer_norm(tokens, (int(tokens.shape[2]),), eps=self.last_eps)
+        return torch.cat([tokens[:, :1], standardised], 1)
 
     def blocks(self) -> list[nn.Module]:
         return list(self.network.blocks)
@@ -39,12 +41,19 @@ def run_blocks(network: Any, pixels: Tensor) -> Tensor:
 
 def _attend(attention: Any, tokens: Tensor) -> Tensor:
     """timm's attention, in the order of steps that exports to the fewest copies."""
-    count, width = int(tokens.shape[1]), int(tokens.shape[2])
+    count = int(tokens.shape[1])
+    width = int(tokens.shape[2])
     heads = attention.qkv(tokens).reshape(-1, count, 3 * attention.num_heads, attention.head_dim)
     query, key, value = heads.transpose(1, 2).split(attention.num_heads, 1)
     mixed = (query @ key.transpose(2, 3) * attention.scale).softmax(-1) @ value
     result: Tensor = attention.proj(mixed.transpose(1, 2).reshape(-1, count, width))
     return result
+
+
+def project_by_head(pooled: Tensor, value: Tensor) -> Tensor:
+    """Each head's pooled token [N, heads, D] through its value weights [heads, D / heads, D], joined to [N, D]."""
+    by_head = pooled.transpose(0, 1) @ value.transpose(1, 2)
+    return by_head.transpose(0, 1).reshape(-1, value.shape[2])
 
 
 class VitTop(nn.Module):
@@ -57,26 +66,43 @@ class VitTop(nn.Module):
     def __init__(self, network: Any) -> None:
         super().__init__()
         block = network.blocks[-1]
-        self.grid, self.heads, self.scale = network.patch_embed.grid_size[0], block.attn.num_heads, block.attn.scale
-        self.width = width = block.attn.qkv.in_features
+        width = block.attn.qkv.in_features
+        self.grid = network.patch_embed.grid_size[0]
+        self.heads = block.attn.num_heads
+        self.head_width = width // self.heads
+        self.scale = block.attn.scale
+
         query, key, value = block.attn.qkv.weight.detach().chunk(3)
         biases = torch.zeros(3 * width) if block.attn.qkv.bias is None else block.attn.qkv.bias.detach()
-        self.query, self.query_bias = nn.Parameter(query.clone()), nn.Parameter(biases[:width].clone())
         # The key's bias adds the same to every token's logit, so the softmax never sees it.
+        query_bias, _, value_bias = biases.chunk(3)
+        self.query = nn.Parameter(query.clone())
+        self.query_bias = nn.Parameter(query_bias.clone())
         self.key = nn.Parameter(key.reshape(self.heads, -1, width).clone())
         self.value = nn.Parameter(value.reshape(self.heads, -1, width).clone())
-        self.value_bias = nn.Parameter(biases[2 * width :].clone())
-        self.norm1, self.proj, self.ls1 = block.norm1, block.attn.proj, block.ls1
-        self.norm2, self.mlp, self.ls2, self.norm = block.norm2, block.mlp, block.ls2, network.norm
+        self.value_bias = nn.Parameter(value_bias.clone())
+
+        self.norm1 = block.norm1
+        self.proj = block.attn.proj
+        self.ls1 = block.ls1
+        self.norm2 = block.norm2
+        self.mlp = block.mlp
+        self.ls2 = block.ls2
+        self.norm = network.norm
 
     def forward(self, activations: Tensor, explain: bool = False) -> tuple[Tensor, Tensor | None]:
-        residual, tokens = activations[:, 0], activations[:, 1:]
-        gain, shift = self.norm1.weight, self.norm1.bias
+        class_token = activations[:, 0]
+        # The trunk has standardised these, so all that is left of `norm1` is its gain and shift.
+        tokens = activations[:, 1:]
+        gain = self.norm1.weight
+        shift = self.norm1.bias
+
         query = F.linear(tokens[:, 0] * gain + shift, self.query, self.query_bias) * self.scale
-        probe = query.reshape(-1, self.heads, self.width // self.heads).transpose(0, 1) @ self.key * gain
-        attention = (probe.transpose(0, 1) @ tokens.transpose(1, 2)).softmax(-1)
+        probes = query.reshape(-1, self.heads, self.head_width).transpose(0, 1) @ self.key * gain  # [heads, N, D]
+        attention = (probes.transpose(0, 1) @ tokens.transpose(1, 2)).softmax(-1)  # [N, heads, T]
         pooled = (attention @ tokens) * gain + shift
-        mixed = (pooled.transpose(0, 1) @ self.value.transpose(1, 2)).transpose(0, 1).reshape(-1, self.width)
-        residual = residual + self.ls1(self.proj(mixed + self.value_bias))
+
+        class_token = class_token + self.ls1(self.proj(project_by_head(pooled, self.value) + self.value_bias))
+        class_token = class_token + self.ls2(self.mlp(self.norm2(class_token)))
         where = attention.mean(1)[:, -(self.grid**2) :].reshape(-1, self.grid, self.grid, 1) if explain else None
-        return self.norm(residual + self.ls2(self.mlp(self.norm2(residual)))), where
+        return self.norm(class_token), where

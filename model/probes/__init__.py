@@ -8,5 +8,6 @@ from geoshot.model.images import Pixels, decode
 
 
 def probe_pixels(size: int) -> Pixels:
-    photos = sorted((file for file in files(__name__).iterdir() if file.name.endswith(".jpg")), key=lambda f: f.name)
-    return np.stack([decode(photo.read_bytes(), size) for photo in photos])
+    folder = files(__name__)
+    names = sorted(file.name for file in folder.iterdir() if file.name.endswith(".jpg"))
+    return np.stack([decode((folder / name).read_bytes(), size) for name in names])

@@ -2,19 +2,22 @@
 
 import hashlib
 import json
+import logging
 import os
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
+import httpx2
+from filelock import FileLock
 from huggingface_hub import cached_assets_path, hf_hub_url, hf_raise_for_status
 from huggingface_hub.constants import HF_HUB_DOWNLOAD_TIMEOUT
 from huggingface_hub.utils import build_hf_headers, http_stream_backoff  # type: ignore[attr-defined]
 from tqdm import tqdm
 
-from geoshot.model.files import write_atomically
 from geoshot.model.networks.siglip import NAME, REPOSITORY, REVISION
+
+logger = logging.getLogger(__name__)
 
 PREFIX = "vision_model."
 _FILE = "model.safetensors"
@@ -33,28 +36,39 @@ def vision_tower_file() -> Path:
 
 
 def download_tensors(url: str, prefix: str, sha256: str, path: Path) -> None:
-    """Copy the tensors whose names start with `prefix` from a remote safetensors file into a local one."""
+    """Copy the tensors whose names start with `prefix` from a remote safetensors file into a local one.
+
+    What has arrived is kept beside `path`, so a later call goes on where this one stopped.
+    """
+    header, start, stop = _locate_tensors(url, prefix)
+    partial = path.with_suffix(".partial")
+    with FileLock(path.with_suffix(".lock")):
+        if path.is_file():  # Another process fetched it while this one waited.
+            return
+        with partial.open("a+b") as file:
+            if file.tell() < len(header):
+                file.truncate(0)
+                file.write(header)
+            received = file.seek(0, os.SEEK_END) - len(header)
+            _append_range(url, start + received, stop, file)
+            file.seek(len(header))
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+            os.fsync(file.fileno())
+        if digest != sha256:
+            partial.unlink()
+            raise OSError("the download is damaged")
+        partial.replace(path)
+
+
+def _locate_tensors(url: str, prefix: str) -> tuple[bytes, int, int]:
+    """The header of a file that holds only these tensors, and where they start and stop in the remote one."""
     header_length = int.from_bytes(b"".join(_read_range(url, 0, _LENGTH_BYTES)), "little")
     data_start = _LENGTH_BYTES + header_length
     header = json.loads(b"".join(_read_range(url, _LENGTH_BYTES, data_start)))
     wanted = {name: entry for name, entry in header.items() if name.startswith(prefix)}
     first = min(entry["data_offsets"][0] for entry in wanted.values())
     last = max(entry["data_offsets"][1] for entry in wanted.values())
-
-    digest = hashlib.sha256()
-    # Away from a terminal each update is a line in a log, so there are few.
-    interval = 0.1 if os.isatty(2) else 10
-    bar = tqdm(desc=f"Downloading {NAME}", total=last - first, unit="B", unit_scale=True, mininterval=interval)
-    with bar, tempfile.TemporaryFile(dir=path.parent) as file:
-        file.write(_header_bytes(wanted, first))
-        for chunk in _read_range(url, data_start + first, data_start + last):
-            file.write(chunk)
-            digest.update(chunk)
-            bar.update(len(chunk))
-        if digest.hexdigest() != sha256:
-            raise OSError("the download is damaged")
-        file.seek(0)
-        write_atomically(path, file)
+    return _header_bytes(wanted, first), data_start + first, data_start + last
 
 
 def _header_bytes(entries: dict[str, Any], first: int) -> bytes:
@@ -68,10 +82,27 @@ def _header_bytes(entries: dict[str, Any], first: int) -> bytes:
     return len(text).to_bytes(_LENGTH_BYTES, "little") + text
 
 
+def _append_range(url: str, start: int, stop: int, file: IO[bytes]) -> None:
+    """Asks again after a cut connection, for as long as each one brings something."""
+    # Away from a terminal each update is a line in a log, so there are few.
+    interval = 0.1 if os.isatty(2) else 10
+    with tqdm(desc=f"Downloading {NAME}", total=stop - start, unit="B", unit_scale=True, mininterval=interval) as bar:
+        while start < stop:
+            asked_from = start
+            try:
+                for chunk in _read_range(url, start, stop):
+                    start += file.write(chunk)
+                    bar.update(len(chunk))
+            except httpx2.TransportError as error:
+                logger.warning("The download was cut: %s", error)
+            if start == asked_from:
+                raise OSError("the download was cut, and the next try will go on from there")
+
+
 def _read_range(url: str, start: int, stop: int) -> Iterator[bytes]:
     headers = build_hf_headers() | {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}
     with http_stream_backoff("GET", url, headers=headers, timeout=HF_HUB_DOWNLOAD_TIMEOUT, max_retries=2) as answer:
         hf_raise_for_status(answer)
         if "Content-Range" not in answer.headers:
-            raise OSError("the server does not send parts of files")
-        yield from answer.iter_bytes(2**20)
+            raise OSError("the server, or a proxy before it, does not send parts of files")
+        yield from answer.iter_bytes()

@@ -1,5 +1,6 @@
 """The vision tower as a timm network, cut into a trunk of all its blocks and a top that is its pooling head."""
 
+from pathlib import Path
 from typing import Any
 
 import timm
@@ -10,7 +11,7 @@ from timm.layers.pos_embed import resample_abs_pos_embed
 from torch import Tensor, nn
 
 from geoshot.model.networks.siglip.download import PREFIX
-from geoshot.model.networks.vit import run_blocks
+from geoshot.model.networks.vit import project_by_head, run_blocks
 
 # Our layers by timm's names, and theirs in the published file.
 _OUTER_LAYERS = {
@@ -37,7 +38,7 @@ def create_tower(image_size: int) -> Any:
     return tower.to_empty(device="cpu")
 
 
-def load_tower(tower: Any, file: str) -> None:
+def load_tower(tower: Any, file: Path) -> None:
     """From the published safetensors file, or from its vision part."""
     with safe_open(file, "pt") as tensors:
 
@@ -90,7 +91,7 @@ class SiglipTop(nn.Module):
         super().__init__()
         head = network.attn_pool
         self.grid = network.patch_embed.grid_size[0]
-        self.width = width = network.embed_dim
+        width = network.embed_dim
         query = (head.q(head.latent) * head.scale).detach().reshape(head.num_heads, 1, -1)
         key, value = head.kv.weight.detach().reshape(2, head.num_heads, -1, width)
         # The key's bias adds the same to every token's logit, so the softmax never sees it.
@@ -103,10 +104,8 @@ class SiglipTop(nn.Module):
         self.metric: Tensor = nn.Buffer(torch.eye(width))
 
     def forward(self, tokens: Tensor, explain: bool = False) -> tuple[Tensor, Tensor | None]:
-        attention = F.linear(tokens, self.probes).transpose(1, 2).softmax(-1)
-        pooled = (attention @ tokens).transpose(0, 1)
-        mixed = (pooled @ self.value.transpose(1, 2)).transpose(0, 1).reshape(-1, self.width)
-        features = self.proj(mixed + self.value_bias)
+        attention = F.linear(tokens, self.probes).transpose(1, 2).softmax(-1)  # [N, heads, T]
+        features = self.proj(project_by_head(attention @ tokens, self.value) + self.value_bias)
         features = features + self.mlp(self.norm(features))
         where = attention.mean(1).reshape(-1, self.grid, self.grid, 1) if explain else None
         return features @ self.metric, where

@@ -44,7 +44,8 @@ def test_all_that_the_cuda_provider_links_to_comes_in_wheels_but_the_driver():
 def test_nvrtc_finds_its_builtins_and_compiles_for_an_h100():
     """cuDNN compiles kernels there, and `preload_dlls` does not load the builtins."""
     loaded = loaded_by("""
-nvrtc, program = ctypes.CDLL("libnvrtc.so.13"), ctypes.c_void_p()
+nvrtc = ctypes.CDLL("libnvrtc.so.13")
+program = ctypes.c_void_p()
 assert nvrtc.nvrtcCreateProgram(ctypes.byref(program), b"__global__ void kernel() {}", None, 0, None, None) == 0
 assert nvrtc.nvrtcCompileProgram(program, 1, (ctypes.c_char_p * 1)(b"-arch=sm_90")) == 0
 """)
