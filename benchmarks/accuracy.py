@@ -7,6 +7,7 @@ images of the base classes. A case CLASSESxSHOTSxEPISODES has its own number of 
 """
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,20 +15,21 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from geoshot.app.cli.offline.work import open_base, shots_and_tests
+from geoshot.app.cli.offline.bases import open_base
+from geoshot.app.cli.offline.run_evaluate import EvaluationImages, shots_and_tests
 from geoshot.app.settings import Settings
+from geoshot.model.centres import class_centres
 from geoshot.model.names import name_key
 from geoshot.model.networks.backbones import arrays_of, load_pretrained, split
-from geoshot.model.vectors import unit
 from geoshot.model.version import Recipe
-from geoshot.training.data.datasets import load_unlabelled, no_progress
-from geoshot.training.evaluation.episodes import TestSet, draw_episodes, summarise
+from geoshot.training.evaluation.episodes import draw_episodes, run_episodes
+from geoshot.training.evaluation.measuring import TestSet
+from geoshot.training.evaluation.metrics import describe
 
 
 def class_means(features, labels, queries):
-    names = np.unique(labels)
-    means = unit(np.stack([features[labels == name].mean(0) for name in names]))
-    return names[(queries @ means.T).argmax(1)]
+    names, numbers = np.unique(labels, return_inverse=True)
+    return names[(queries @ class_centres(features, numbers).T).argmax(1)]
 
 
 def nearest_neighbour(features, labels, queries):
@@ -40,32 +42,49 @@ def logistic_regression(features, labels, queries):
 
 
 class Peers:
-    def __init__(self, base, encoder, pool, tests):
+    def __init__(self, base, pool, tests):
         backbone = base.header.backbone
-        self.encoder, self.tests = encoder, tests
-        self.top = encoder.runtime.open_top(arrays_of(split(*load_pretrained(backbone.name, backbone.image_size)).top))
-        self.queries = encoder.runtime.top_features(tests.activations, self.top)
+        pretrained = split(*load_pretrained(backbone.name, backbone.image_size))
+        self.tests = tests
+        self.top = tests.runtime.open_top(arrays_of(pretrained.top))
+        self.queries = tests.runtime.top_features(tests.activations, self.top)
         self.base_shots = [shot for shot in pool if name_key(shot.label) in tests.base_names]
-        self.base_features = self.features(self.base_shots)
+        self.base_features = self.features(self.base_shots) if self.base_shots else self.queries[:0]
 
     def features(self, shots):
-        rows = [self.encoder.runtime.top_features(row[None], self.top)[0] for row in self.encoder.encode(shots)]
-        return np.reshape(rows, (len(shots), self.queries.shape[1]))
+        [features] = self.tests.encoder.features(shots, [self.top])
+        return features
 
     def measure(self, shots):
         features = np.concatenate([self.base_features, self.features(shots)])
         labels = np.array([name_key(shot.label) for shot in self.base_shots + shots])
-        peers = (class_means, nearest_neighbour, logistic_regression)
-        return {peer.__name__: self.tests.accuracies(peer(features, labels, self.queries), shots) for peer in peers}
+        for peer in (class_means, nearest_neighbour, logistic_regression):
+            yield peer.__name__, self.tests.accuracies(peer(features, labels, self.queries), shots)
 
 
-def fed_in_parts(enroller, shots, part_of):
-    """The result of one job for each part, in order."""
-    parts, novel, so_far = [part_of(index) for index in range(len(shots))], None, []
-    for part in sorted(set(parts)):
-        so_far += [shot for shot, own in zip(shots, parts, strict=True) if own == part]
-        novel = enroller.enrol(so_far, novel, Recipe()).novel
+def enrol_in_jobs(enroller, shots, job_numbers):
+    """The last version, where each shot is posted before the job of its number."""
+    novel = None
+    posted = []
+    for job in sorted(set(job_numbers)):
+        posted += [shot for shot, own_job in zip(shots, job_numbers, strict=True) if own_job == job]
+        novel = enroller.enrol(posted, novel, Recipe()).novel
     return novel
+
+
+def compare(enroller, tests, peers, options, shots_per_class, shots):
+    """One episode. Its `shots` come class by class."""
+    places = np.arange(len(shots))
+    yield "geoshot", tests.measure(enroller.enrol(shots, None, Recipe()).novel, shots)
+    if options.published:
+        yield "published", tests.measure(enroller.enrol(shots, None, Recipe(method="published")).novel, shots)
+    if options.shot_by_shot:
+        yield "shot_by_shot", tests.measure(enrol_in_jobs(enroller, shots, places % shots_per_class), shots)
+    if options.classes_per_job:
+        job_numbers = places // (shots_per_class * options.classes_per_job)
+        yield "in_rounds", tests.measure(enrol_in_jobs(enroller, shots, job_numbers), shots)
+    if peers:
+        yield from peers.measure(shots)
 
 
 def main():
@@ -83,30 +102,17 @@ def main():
     options = parser.parse_args()
 
     with open_base(Settings(), options.base, options.cache_dir) as (base, enroller):
-        pool, images = shots_and_tests(base, options.folder, None, no_progress)
-        tests = TestSet(
-            base, enroller.encoder, images + (load_unlabelled(options.unrelated) if options.unrelated else [])
-        )
-        peers = None if options.no_peers else Peers(base, enroller.encoder, pool, tests)
+        pool, images = shots_and_tests(base, EvaluationImages(options.folder, unrelated=options.unrelated))
+        tests = TestSet(base, enroller.encoder, images)
+        peers = None if options.no_peers else Peers(base, pool, tests)
         for case in options.cases:
-            ways, count, episodes, *_ = (*map(int, case.split("x")), options.episodes)
-            results = {}
-            for shots in draw_episodes(pool, base, ways, count, episodes, seed=0):
-                versions = {"geoshot": enroller.enrol(shots, None, Recipe()).novel}
-                if options.published:
-                    versions["published"] = enroller.enrol(shots, None, Recipe(method="published")).novel
-                if options.shot_by_shot:
-                    versions["shot_by_shot"] = fed_in_parts(enroller, shots, lambda index, k=count: index % k)
-                if size := options.classes_per_job:
-                    versions["in_rounds"] = fed_in_parts(enroller, shots, lambda index, n=count * size: index // n)
-                measured = {name: tests.measure(novel, shots) for name, novel in versions.items()}
-                for name, metrics in (measured | (peers.measure(shots) if peers else {})).items():
-                    results.setdefault(name, []).append(metrics)
-            print(f"{ways} classes, {count} shots, {episodes} episodes, {tests.runtime.report.precision}")
-            for name, metrics in results.items():
-                print(
-                    f"  {name}:", ", ".join(f"{key} {value}" for key, value in summarise(metrics).items()), flush=True
-                )
+            classes, shots, *own_count = map(int, case.split("x"))
+            count = own_count[0] if own_count else options.episodes
+            episodes = draw_episodes(pool, base, classes, shots, count, seed=0)
+            results = run_episodes(episodes, partial(compare, enroller, tests, peers, options, shots))
+            print(f"{classes} classes, {shots} shots, {count} episodes, {tests.runtime.report.precision}")
+            for title, metrics in results.items():
+                print(f"  {title}: {describe(metrics)}", flush=True)
 
 
 if __name__ == "__main__":

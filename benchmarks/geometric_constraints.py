@@ -7,21 +7,27 @@ class. Every row sees the same episodes and images.
 """
 
 import argparse
+from functools import partial
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 
-from geoshot.app.cli.offline.work import open_base, shots_and_tests
+from geoshot.app.cli.offline.bases import open_base
+from geoshot.app.cli.offline.run_evaluate import EvaluationImages, shots_and_tests
 from geoshot.app.settings import Settings
 from geoshot.model.version import Recipe
-from geoshot.training.data.datasets import no_progress
-from geoshot.training.evaluation.episodes import TestSet, draw_episodes, summarise
+from geoshot.training.evaluation.episodes import draw_episodes, run_episodes
+from geoshot.training.evaluation.measuring import TestSet
+from geoshot.training.evaluation.metrics import estimate, summarise
 from geoshot.training.stage2.trainer import Tuning
 
 PUBLISHED = Recipe(method="published")
 COLUMNS = ("novel_alone_top1", "both_top1", "both_with_prior_top1", "base_alone_top1")
-WAYS, QUERIES, MOST_SHOTS = 5, 15, 20
+CLASSES = 5
+QUERIES = 15
+MOST_SHOTS = 20
+# A name of three digits gives the weights of cross-entropy, WCFC and AWS.
 TUNINGS = {
     **{"".join(map(str, weights)): Tuning(*weights) for weights in product((1, 0), repeat=3) if any(weights)},
     **{f"Margin {margin}": Tuning(margin=margin) for margin in (0.0, 0.2, 0.4, 0.8)},
@@ -46,6 +52,21 @@ def incremental(enroller, tests, shots):
     yield "Incremental", tests.measure(novel, shots)
 
 
+def on_sampled_images(experiment, enroller, tests, draw, shots):
+    return experiment(enroller, tests.sample(shots, QUERIES, draw), shots)
+
+
+def print_table(results, shots):
+    print(f"\n| {shots} shots | Novel | Both | Both with prior | Base | Both, less the first row's |")
+    first_row = next(iter(results.values()))
+    for title, episodes in results.items():
+        means = summarise(episodes)
+        cells = [f"{100 * means[column].mean:.1f}" for column in COLUMNS]
+        # Episodes differ far more than the rows do, so the interval is that of the paired difference.
+        gaps = [own["both_top1"] - first["both_top1"] for own, first in zip(episodes, first_row, strict=True)]
+        print("|", " | ".join([title, *cells, str(estimate(gaps))]), "|", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
@@ -55,20 +76,12 @@ def main():
     options = parser.parse_args()
 
     with open_base(Settings(), options.base, options.cache_dir) as (base, enroller):
-        pool, images = shots_and_tests(base, options.folder, None, no_progress)
+        pool, images = shots_and_tests(base, EvaluationImages(options.folder))
         tests = TestSet(base, enroller.encoder, images)
-        for experiment, count in ((ablations, 1), (ablations, 5), (incremental, MOST_SHOTS)):
-            results, draw = {}, np.random.default_rng(0)
-            for shots in draw_episodes(pool, base, WAYS, count, options.episodes, seed=0):
-                for name, metrics in experiment(enroller, tests.sample(shots, QUERIES, draw), shots):
-                    results.setdefault(name, []).append(metrics)
-            # Episodes differ far more than the rows do, so the interval is that of the paired difference.
-            first = next(iter(results.values()))
-            print(f"\n| {count} shots | Novel | Both | Both with prior | Base | Both, less the first row's |")
-            for name, episodes in results.items():
-                gaps = [{"both_top1": a["both_top1"] - b["both_top1"]} for a, b in zip(episodes, first, strict=True)]
-                cells = [f"{100 * summarise(episodes)[column].mean:.1f}" for column in COLUMNS]
-                print("|", " | ".join([name, *cells, str(summarise(gaps)["both_top1"])]), "|", flush=True)
+        for experiment, shots in ((ablations, 1), (ablations, 5), (incremental, MOST_SHOTS)):
+            episodes = draw_episodes(pool, base, CLASSES, shots, options.episodes, seed=0)
+            measure = partial(on_sampled_images, experiment, enroller, tests, np.random.default_rng(0))
+            print_table(run_episodes(episodes, measure), shots)
 
 
 if __name__ == "__main__":

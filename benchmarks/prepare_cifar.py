@@ -10,13 +10,17 @@ from pathlib import Path
 
 
 def places(out: Path, split: str, name: str, in_base: bool) -> list[Path]:
-    folders = [out / "all" / split / name] + [out / "base" / name] * (in_base and split == "train")
+    """Makes the folders that a class's images of this split go in."""
+    folders = [out / "all" / split / name]
+    if in_base and split == "train":
+        folders.append(out / "base" / name)
     for folder in folders:
         folder.mkdir(parents=True)
     return folders
 
 
 def subset(dataset: Path, names: list[str], base: int, out: Path, train: int = 500, test: int = 100) -> None:
+    """The first `base` of the names are the base's classes. Each class gets `train` and `test` images."""
     for number, name in enumerate(names):
         for split, count in (("train", train), ("test", test)):
             for folder in places(out, split, name, number < base):

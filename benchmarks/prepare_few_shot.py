@@ -41,11 +41,18 @@ def omniglot(dataset: Path, out: Path) -> None:
     parts = in_three(list(dataset.glob("*/character*")), 800, 400)
     for place, classes in zip(("base", "validation", "novel"), parts, strict=True):
         for folder in classes:
-            link(folder, target := out / place / f"{folder.parent.name} {folder.name}")
-            for degrees in (90, 180, 270) if place == "base" else ():
-                (turned := target.with_name(f"{target.name} at {degrees}")).mkdir()
-                for drawing in folder.glob("*.png"):
-                    Image.open(drawing).rotate(degrees).save(turned / drawing.name)
+            target = out / place / f"{folder.parent.name} {folder.name}"
+            link(folder, target)
+            if place == "base":
+                add_turned_classes(target)
+
+
+def add_turned_classes(character: Path) -> None:
+    for degrees in (90, 180, 270):
+        turned = character.with_name(f"{character.name} at {degrees}")
+        turned.mkdir()
+        for drawing in character.glob("*.png"):
+            Image.open(drawing).rotate(degrees).save(turned / drawing.name)
 
 
 if __name__ == "__main__":

@@ -22,11 +22,9 @@ from pathlib import Path
 import numpy as np
 from sklearn.cluster import AgglomerativeClustering
 
-from geoshot.app.cli.offline.work import open_base
+from geoshot.app.cli.offline.bases import open_base
 from geoshot.app.settings import Settings
-from geoshot.model.vectors import unit
 from geoshot.model.version import Shot
-from geoshot.training.data.activations import features_of
 
 PHOTOS_PER_CLUSTER = 4
 LEAST_TRAINING_SHARE = 0.42
@@ -48,10 +46,10 @@ def link(photos, folder):
         (folder / f"{len(list(folder.iterdir())):03}-{photo.name}").symlink_to(photo.resolve())
 
 
-def split_by_cluster(photos, enroller, random):
+def split_by_cluster(photos, encoder, top, random):
     """Photos to train on, and the rest."""
     shots = [Shot(str(path), None, hashlib.sha256(path.read_bytes()).hexdigest()) for path in photos]
-    features = unit(features_of(enroller.encoder.encode(shots), enroller.top))
+    [features] = encoder.features(shots, [top])
     count = max(2, len(photos) // PHOTOS_PER_CLUSTER)
     clusters = AgglomerativeClustering(count).fit_predict(features)
     train = []
@@ -61,13 +59,16 @@ def split_by_cluster(photos, enroller, random):
     return train, [photo for photo in photos if photo not in train]
 
 
-def prepare(dataset, out, enroller):
-    train, val, test = (read_split(dataset, split) for split in ("train", "val", "test"))
+def prepare(dataset, out, base, encoder):
+    top = encoder.runtime.open_top(base.arrays("top"))
+    train = read_split(dataset, "train")
+    val = read_split(dataset, "val")
+    test = read_split(dataset, "test")
     with (dataset / "classes.csv").open() as file:
         products = [(name, int(number), pack) for name, number, _, _, pack, _ in list(csv.reader(file))[1:]]
     random = np.random.default_rng(0)
     for name, number, pack in products:
-        dev_train, dev_test = split_by_cluster(train[name], enroller, random)
+        dev_train, dev_test = split_by_cluster(train[name], encoder, top, random)
         for part, own_train, own_test in (("test", train[name], test[name]), ("dev", dev_train, dev_test + val[name])):
             link(own_train, out / part / "all" / "train" / name)
             link(own_test, out / part / "all" / "test" / name)
@@ -80,5 +81,5 @@ def prepare(dataset, out, enroller):
 
 if __name__ == "__main__":
     source, out, cache = map(Path, sys.argv[1:])
-    with open_base(Settings(), "none", cache) as (_, enroller):
-        prepare(source / "dataset", out, enroller)
+    with open_base(Settings(), "none", cache) as (base, enroller):
+        prepare(source / "dataset", out, base, enroller.encoder)

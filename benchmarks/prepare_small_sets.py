@@ -28,7 +28,8 @@ def textures(photos: Path, out: Path, draw: random.Random) -> None:
         for split, left, count in (("train", 0, 20), ("test", 256, 40)):
             folders = places(out, split, name, number < 4)
             for index in range(count):
-                x, y = left + draw.randrange(128), draw.randrange(256)
+                x = left + draw.randrange(128)
+                y = draw.randrange(256)
                 patch = photo.crop((x, y, x + 128, y + 128)).rotate(draw.uniform(0, 360), Image.Resampling.BICUBIC)
                 for folder in folders:
                     patch.crop((19, 19, 109, 109)).save(folder / f"{index}.png")

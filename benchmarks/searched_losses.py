@@ -13,14 +13,18 @@ from statistics import mean
 
 import torch
 
-from geoshot.app.cli.offline.work import workplace
+from geoshot.app.cli.offline.training_setup import training_context
 from geoshot.app.settings import Settings
 from geoshot.model.networks.backbones import new_network
-from geoshot.training.data.datasets import load_dataset, no_progress
+from geoshot.training.data.datasets import load_dataset
 from geoshot.training.losses.objective import METRIC_TERMS, LossSettings
-from geoshot.training.search.loss_search import FINAL_LENGTH, prepare_trial, split_classes
-from geoshot.training.search.trials import Request
-from geoshot.training.stage1.preparation import TrainOptions
+from geoshot.training.progress import no_progress
+from geoshot.training.search.loss_search import FINAL_LENGTH
+from geoshot.training.search.preparation import set_up_trials, split_classes
+from geoshot.training.search.trials import Trial
+from geoshot.training.stage1.context import TrainOptions
+
+FIRST_SEED = 100
 
 
 def rivals(reports):
@@ -52,16 +56,12 @@ def main():
     torch.manual_seed(0)
     network = new_network(options.backbone, options.image_size)
     training = TrainOptions(learning_rate=reports[0]["learning_rate"], flip=not options.no_flip)
-    with workplace(Settings(), options.files[0], options.cache_dir, no_progress) as at:
-        trial = prepare_trial(network, train, val, training, reports[0]["steps"], at)
+    with training_context(Settings(), options.files[0], options.cache_dir, no_progress) as context:
+        setup = set_up_trials(network, train, val, training, reports[0]["steps"], context)
         for name, loss in rivals(reports):
-            rewards = [
-                trial.reward(Request(LossSettings(**loss), 100 + seed, FINAL_LENGTH)) for seed in range(options.seeds)
-            ]
-            print(
-                f"| {name} | {100 * mean(rewards):.1f} | {100 * min(rewards):.1f} to {100 * max(rewards):.1f} |",
-                flush=True,
-            )
+            trials = [Trial(LossSettings(**loss), FIRST_SEED + seed, FINAL_LENGTH) for seed in range(options.seeds)]
+            rewards = [100 * setup.reward(trial) for trial in trials]
+            print(f"| {name} | {mean(rewards):.1f} | {min(rewards):.1f} to {max(rewards):.1f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -10,12 +10,15 @@ from torch import Tensor, nn
 from geoshot.model.networks.parts import Top
 from geoshot.model.networks.siglip.network import SiglipTop
 from geoshot.training.checkpoints import Checkpoint
-from geoshot.training.process_group import ALONE, ProcessGroup
+from geoshot.training.process_group import SINGLE_PROCESS, ProcessGroup
 
 # Called with the share done and the mean of each loss since the last call. It may raise to stop the run.
 type OnProgress = Callable[[float, dict[str, float]], None]
+# Called with the number of a step, and gives each loss of that step's batch by name.
+type LossesOfStep = Callable[[int], dict[str, Tensor]]
 
-_REPORTS, _MOST_STEPS_UNREPORTED = 20, 100
+_REPORTS = 20
+_MOST_STEPS_UNREPORTED = 100
 _WEIGHT_DECAY = 0.05
 _ATTENTION = ("body.query", "body.key", "body.probes")
 _CPU_HAS_BF16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
@@ -23,10 +26,12 @@ _CPU_HAS_BF16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 @dataclass(frozen=True)
 class Rates:
-    """A transformer's attention learns `attention_boost` times as fast as the rest of the top.
+    """The learning rates of the top and of the head, which holds the class weights.
 
-    It decides which patches a feature is made of, gains the most from training and is the slowest to move. Only a
-    network that learns `from_scratch` has its batch-norm statistics updated and its weights decayed.
+    A transformer's attention learns `attention_boost` times as fast as the rest of the top. It decides which patches
+    a feature is made of, so it gains the most from training, but it is the slowest to move.
+
+    Only a network that learns `from_scratch` has its batch-norm statistics updated and its weights decayed.
     """
 
     top: float
@@ -40,53 +45,79 @@ def attention_boost(top: Top) -> float:
     return 20 if isinstance(top.body, SiglipTop) else 4
 
 
+class _Learner(nn.Module):
+    """All that learns as one module, which is what DistributedDataParallel and a checkpoint take."""
+
+    def __init__(self, top: Top, head: list[nn.Parameter], losses: LossesOfStep) -> None:
+        super().__init__()
+        self.top = top
+        self.head = nn.ParameterList(head)
+        self.losses = losses
+
+    def forward(self, step: int) -> dict[str, Tensor]:
+        return self.losses(step)
+
+
 def optimise(
     top: Top,
     head: list[nn.Parameter],
-    losses: Callable[[int], dict[str, Tensor]],
+    losses: LossesOfStep,
     steps: int,
     rates: Rates,
     on_progress: OnProgress | None = None,
-    team: ProcessGroup = ALONE,
+    processes: ProcessGroup = SINGLE_PROCESS,
     checkpoint: Checkpoint | None = None,
 ) -> None:
-    """Adam on the sum of each step's `losses` (Eq. 8), with a short warm-up and a cosine decay.
+    """Train `top` and `head` in place, by Adam on the sum of each step's `losses` (Eq. 8).
 
-    The device is waited for only when progress is reported or saved.
+    The loop waits for a GPU only when it reports progress or saves.
     """
-    optimiser, state = _adam(top, head, rates), [*top.state_dict().values(), *head]
-    peaks = [group["lr"] for group in optimiser.param_groups]
+    learner = _Learner(top, head, losses)
+    optimiser = _adam(top, head, rates)
+    peak_rates = [group["lr"] for group in optimiser.param_groups]
     for module in top.modules():
         module.training = rates.from_scratch or isinstance(module, nn.Dropout)
-    recent: list[Tensor] = []
-    for step in range(checkpoint.restore(state, optimiser, team) if checkpoint else 0, steps):
-        share = min((step + 1) / max(4, steps / 100), (1 + math.cos(math.pi * step / steps)) / 2)
-        for group, peak in zip(optimiser.param_groups, peaks, strict=True):
-            group["lr"] = share * peak
-        terms = losses(step)
+    first_step = checkpoint.restore(learner, optimiser, processes) if checkpoint else 0
+    run_step = processes.data_parallel(learner)
+    steps_per_report = min(steps / _REPORTS, _MOST_STEPS_UNREPORTED)
+    unreported: list[Tensor] = []
+    for step in range(first_step, steps):
+        for group, peak in zip(optimiser.param_groups, peak_rates, strict=True):
+            group["lr"] = peak * _share_of_peak_rate(step, steps)
+        terms = run_step(step)
         values = torch.stack(list(terms.values()))
         optimiser.zero_grad()
         values.sum().backward()
-        team.average([p.grad for group in optimiser.param_groups for p in group["params"] if p.grad is not None])
         optimiser.step()
-        recent.append(values.detach())
-        last = step + 1 == steps
-        if checkpoint and team.leads:
-            checkpoint.keep(state, optimiser, step + 1, last)
-        if len(recent) >= min(steps / _REPORTS, _MOST_STEPS_UNREPORTED) or last:
+
+        done = step + 1
+        if checkpoint and processes.is_leader and (checkpoint.is_due or done == steps):
+            checkpoint.save(learner, optimiser, done)
+        unreported.append(values.detach())
+        if len(unreported) >= steps_per_report or done == steps:
             if on_progress:
-                on_progress((step + 1) / steps, dict(zip(terms, torch.stack(recent).mean(0).tolist(), strict=True)))
-            recent.clear()
-    team.average([buffer for name, buffer in top.named_buffers() if "running_" in name])
+                means = torch.stack(unreported).mean(0).tolist()
+                on_progress(done / steps, dict(zip(terms, means, strict=True)))
+            unreported.clear()
+    # The last step has left each process with the batch-norm statistics of its own batch.
+    processes.copy_from_leader(top.buffers())
     optimiser.zero_grad()
     top.eval()
+
+
+def _share_of_peak_rate(step: int, steps: int) -> float:
+    """A short warm-up, and then a cosine decay."""
+    warm_up = (step + 1) / max(4, steps / 100)
+    decay = (1 + math.cos(math.pi * step / steps)) / 2
+    return min(warm_up, decay)
 
 
 def _adam(top: Top, head: list[nn.Parameter], rates: Rates) -> torch.optim.Optimizer:
     parameters = {name: parameter for name, parameter in top.named_parameters() if parameter.requires_grad}
     attention = [parameters.pop(name) for name in list(parameters) if name.startswith(_ATTENTION)]
+    decay = _WEIGHT_DECAY if rates.from_scratch else 0.0
     groups = [
-        {"params": list(parameters.values()), "lr": rates.top, "weight_decay": _WEIGHT_DECAY * rates.from_scratch},
+        {"params": list(parameters.values()), "lr": rates.top, "weight_decay": decay},
         {"params": attention, "lr": rates.top * rates.attention_boost},
         {"params": head, "lr": rates.head},
     ]

@@ -1,41 +1,45 @@
-"""The processes that `torchrun` started for one run of training. Without it, a team of one."""
+"""The processes that `torchrun` started for one run of training. Without it, the group is this process alone."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from geoshot.model.cores import usable_cores
 
 
 @dataclass(frozen=True)
 class ProcessGroup:
-    """Every member must make the same calls in the same order. `on_machine` members share this machine's cores."""
+    """Every process must make the same calls in the same order. The first is the leader, which writes all files."""
 
     rank: int = 0
     size: int = 1
-    on_machine: int = 1
+    size_on_this_machine: int = 1
 
     @property
-    def leads(self) -> bool:
+    def is_leader(self) -> bool:
         return self.rank == 0
 
     @property
     def cores(self) -> int:
-        return max(1, usable_cores() // self.on_machine)
+        """This process's share of the machine's."""
+        return max(1, usable_cores() // self.size_on_this_machine)
 
-    def average(self, tensors: list[Tensor]) -> None:
-        """In place, and in one message."""
-        if self.size > 1 and tensors:
-            total = torch.cat([tensor.reshape(-1) for tensor in tensors]) / self.size
-            dist.all_reduce(total)
-            for tensor, part in zip(tensors, total.split([tensor.numel() for tensor in tensors]), strict=True):
-                tensor.copy_(part.view(tensor.shape))
+    def data_parallel(self, module: nn.Module) -> nn.Module:
+        """The module, with its gradients averaged over the processes."""
+        # A static graph may have parameters that no loss uses, such as the scale where there is no cosine loss.
+        return DistributedDataParallel(module, static_graph=True) if self.size > 1 else module
+
+    def copy_from_leader(self, tensors: Iterable[Tensor]) -> None:
+        if self.size > 1:
+            for tensor in tensors:
+                dist.broadcast(tensor, 0)
 
     def from_leader[Value](self, value: Value) -> Value:
         values = [value]
@@ -44,30 +48,31 @@ class ProcessGroup:
         return values[0]
 
     def to_leader[Value](self, value: Value) -> list[Value]:
-        """Every member's value, in order, for the leader; nothing for the others."""
-        values: list[Any] = [value] * self.size * self.leads
-        if self.size > 1:
-            dist.gather_object(value, values if self.leads else None)
+        """The leader gets the value of every process, in order. The others get an empty list."""
+        if self.size == 1:
+            return [value]
+        values: list[Any] = [None] * self.size if self.is_leader else []
+        dist.gather_object(value, values or None)
         return values
 
 
-ALONE = ProcessGroup()
+SINGLE_PROCESS = ProcessGroup()
 
 
 @contextmanager
 def joined_process_group(device: str) -> Iterator[ProcessGroup]:
-    """Call before anything touches a GPU: each member is shown only its own, so torch and ONNX Runtime agree on it."""
+    """Call before anything touches a GPU. Each process is shown only its own, so torch and ONNX Runtime agree on it."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield ALONE
+        yield SINGLE_PROCESS
         return
     gpus = 0 if device == "cpu" else torch.cuda.device_count()
     if gpus:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus)))).split(",")
         os.environ["CUDA_VISIBLE_DEVICES"] = visible[int(os.environ["LOCAL_RANK"]) % gpus]
-    on_machine = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    # NCCL refuses members that share a GPU.
-    dist.init_process_group("cpu:gloo,cuda:nccl" if gpus >= on_machine else "gloo")
+    size_on_this_machine = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    # NCCL refuses processes that share a GPU.
+    dist.init_process_group("cpu:gloo,cuda:nccl" if gpus >= size_on_this_machine else "gloo")
     try:
-        yield ProcessGroup(dist.get_rank(), dist.get_world_size(), on_machine)
+        yield ProcessGroup(dist.get_rank(), dist.get_world_size(), size_on_this_machine)
     finally:
         dist.destroy_process_group()

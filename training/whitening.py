@@ -1,7 +1,10 @@
 """Finds the directions in which the images of one class differ, so that cosines can discount them."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
+
+from geoshot.model.centres import class_sums
 
 
 def whitening_directions(features: Tensor, labels: Tensor, count: int) -> Tensor:
@@ -9,17 +12,18 @@ def whitening_directions(features: Tensor, labels: Tensor, count: int) -> Tensor
 
     That is linear discriminant analysis with the within-class scatter shrunk towards a sphere.
     """
-    sizes = torch.bincount(labels)
-    means = (
-        features.new_zeros(len(sizes), features.shape[1]).index_add(0, labels, features) / sizes.clamp(min=1)[:, None]
-    )
-    spread = features - means[labels]
-    # With fewer rows than columns, the Gram matrix has the same eigenvalues and is smaller.
-    few = len(spread) < spread.shape[1]
-    variances, vectors = torch.linalg.eigh(spread @ spread.T if few else spread.T @ spread)
-    mean_variance = variances.sum() / spread.shape[1] + 1e-6
-    variances, vectors = variances[-count:].clamp(min=0), vectors[:, -count:]
-    if few:
-        vectors = torch.nn.functional.normalize(spread.T @ vectors, dim=0)
+    class_means = class_sums(features, labels) / torch.bincount(labels).clamp(min=1)[:, None]
+    deviations = features - class_means[labels]
+    rows, width = deviations.shape
+    # With fewer rows than columns, the Gram matrix has the same eigenvalues as the scatter, and is smaller.
+    by_gram_matrix = rows < width
+    products = deviations @ deviations.T if by_gram_matrix else deviations.T @ deviations
+    # Each class of one row gives a row of zeros. With many of those, the solver fails to converge in fp32.
+    variances, vectors = (part.float() for part in torch.linalg.eigh(products.double()))
+    mean_variance = variances.sum() / width + 1e-6
+    variances = variances[-count:].clamp(min=0)
+    vectors = vectors[:, -count:]
+    if by_gram_matrix:
+        vectors = F.normalize(deviations.T @ vectors, dim=0)
     directions: Tensor = vectors * (1 - (1 + variances / mean_variance).rsqrt()).sqrt()
-    return torch.nn.functional.pad(directions, (count - directions.shape[1], 0))
+    return F.pad(directions, (count - directions.shape[1], 0))

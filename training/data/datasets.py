@@ -1,7 +1,6 @@
 """A folder of images as shots, with what cannot be used left out and reported."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,21 +10,9 @@ from geoshot.model.cores import usable_cores
 from geoshot.model.errors import InputError
 from geoshot.model.images import open_picture
 from geoshot.model.version import Shot
-
-# Called with the name of a phase, the work done and the work there is.
-type Progress = Callable[[str, float, float], None]
-
-
-def no_progress(phase: str, done: float, total: float) -> None:
-    pass
-
-
-def counted[Row](
-    rows: Iterable[Row], total: int, progress: Progress, phase: str = "Running the trunk"
-) -> Iterator[Row]:
-    for done, row in enumerate(rows, 1):
-        progress(phase, done, total)
-        yield row
+from geoshot.training.progress import Progress as Progress
+from geoshot.training.progress import counted as counted
+from geoshot.training.progress import no_progress as no_progress
 
 
 @dataclass(frozen=True)

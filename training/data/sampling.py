@@ -1,33 +1,43 @@
 """Rows of training data with their classes, and ways to draw batches of them."""
 
+import math
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor
 
-_PER_CLASS = 4
+_LEAST_ROWS_PER_CLASS = 4
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Some rows of the cached activations, and their class numbers."""
+    """The numbers of some rows of the cached activations, and their class numbers."""
 
     rows: Tensor
     labels: Tensor
 
-    def where(self, mask: Tensor) -> "Rows":
-        return Rows(self.rows[mask], self.labels[mask])
+    def __len__(self) -> int:
+        return len(self.rows)
 
-    def spread(self, count: int) -> "Rows":
-        """Up to `count` rows, taken from each class in turn."""
-        order, place = shuffled_by_class(self.labels)
-        return self.where(order[(place + torch.rand(len(place), device=place.device)).argsort()[:count]])
+    def __add__(self, other: Self) -> Self:
+        return type(self)(torch.cat([self.rows, other.rows]), torch.cat([self.labels, other.labels]))
+
+    def where(self, selection: Tensor) -> Self:
+        """By a mask, or by places."""
+        return type(self)(self.rows[selection], self.labels[selection])
+
+    def even_sample(self, count: int) -> Self:
+        """Up to `count` rows at random, taken from each class in turn."""
+        order, place_in_class = shuffled_by_class(self.labels)
+        turns = place_in_class + torch.rand(len(self), device=order.device)
+        return self.where(order[turns.argsort()[:count]])
 
 
 def batches(labels: Tensor, size: int, steps: int) -> Tensor:
     """Row numbers [steps, size]. A class's share grows with the root of its size, so small ones are not drowned."""
     chances = torch.bincount(labels)[labels].float().rsqrt()
-    return torch.multinomial(chances, steps * size, True).view(steps, size)
+    return torch.multinomial(chances, steps * size, replacement=True).view(steps, size)
 
 
 def balanced_batches(labels: Tensor, size: int, steps: int) -> Tensor:
@@ -35,26 +45,32 @@ def balanced_batches(labels: Tensor, size: int, steps: int) -> Tensor:
 
     A batch has no class twice, and no row twice unless its class runs out.
     """
-    order = shuffled_by_class(labels)[0]
-    sizes = labels[order].unique_consecutive(return_counts=True)[1]
-    classes = min(size // _PER_CLASS, len(sizes))
-    per_deck = len(sizes) // classes
-    decks = torch.rand(-(-steps // per_deck), len(sizes), device=labels.device).argsort(1)
-    drawn = decks[:, : per_deck * classes].reshape(-1, classes, 1)[:steps]
-    # One row from each of equal stretches of the class, which start anywhere in it.
-    each = size // classes
-    edges = torch.arange(each + 1, device=labels.device) * sizes[drawn] // each
-    start = _below(sizes[drawn])
-    places = (start + edges[..., :-1] + _below(edges.diff())) % sizes[drawn]
-    return order[(sizes.cumsum(0) - sizes)[drawn] + places].flatten(1)
+    order, _ = shuffled_by_class(labels)
+    _, class_sizes = labels[order].unique_consecutive(return_counts=True)
+    class_starts = class_sizes.cumsum(0) - class_sizes
+    classes_per_batch = min(size // _LEAST_ROWS_PER_CLASS, len(class_sizes))
+    rows_per_class = size // classes_per_batch
+
+    # Classes are dealt like cards, from as many shuffled decks as it takes.
+    batches_per_deck = len(class_sizes) // classes_per_batch
+    decks = torch.rand(math.ceil(steps / batches_per_deck), len(class_sizes), device=labels.device).argsort(1)
+    dealt = decks[:, : batches_per_deck * classes_per_batch].reshape(-1, classes_per_batch, 1)[:steps]
+
+    # A dealt class is cut into equal stretches, from a random row on, and each stretch gives one row.
+    sizes = class_sizes[dealt]
+    edges = torch.arange(rows_per_class + 1, device=labels.device) * sizes // rows_per_class
+    places = (_random_below(sizes) + edges[..., :-1] + _random_below(edges.diff())) % sizes
+    return order[class_starts[dealt] + places].flatten(1)
 
 
 def shuffled_by_class(labels: Tensor, generator: torch.Generator | None = None) -> tuple[Tensor, Tensor]:
-    """An order of the rows, by class and at random within each, and each one's place in its class."""
-    order = (labels + torch.rand(len(labels), generator=generator, dtype=torch.float64, device=labels.device)).argsort()
-    sizes = torch.bincount(labels)
-    return order, torch.arange(len(labels), device=labels.device) - (sizes.cumsum(0) - sizes)[labels[order]]
+    """An order of the rows, by class and at random within each, and in that order each row's place in its class."""
+    tie_breaks = torch.rand(len(labels), generator=generator, dtype=torch.float64, device=labels.device)
+    order = (labels + tie_breaks).argsort()
+    class_sizes = torch.bincount(labels)
+    class_starts = class_sizes.cumsum(0) - class_sizes
+    return order, torch.arange(len(labels), device=labels.device) - class_starts[labels[order]]
 
 
-def _below(limits: Tensor) -> Tensor:
+def _random_below(limits: Tensor) -> Tensor:
     return (torch.rand(limits.shape, device=limits.device) * limits).long()

@@ -6,29 +6,34 @@ from numpy.typing import NDArray
 from geoshot.model.vectors import Floats
 
 NOVEL_PRIOR = 0.8
-_TITLES = {"novel_alone": "VersionWeights", "both": "Both", "both_with_prior": "Both with prior", "base_alone": "Base"}
-PAPER_NAMES = {f"{name}_top{k}": f"{title}, top-{k}" for k in (1, 5) for name, title in _TITLES.items()}
+_TOP_K = (1, 5)
+_TITLES = {"novel_alone": "Novel", "both": "Both", "both_with_prior": "Both with prior", "base_alone": "Base"}
+PAPER_TITLES = {f"{name}_top{k}": f"{title}, top-{k}" for k in _TOP_K for name, title in _TITLES.items()}
 
 
-def paper_accuracies(scores: Floats, with_prior: Floats, columns: NDArray[np.int64], base: int) -> dict[str, float]:
-    """`columns` are each row's right one, and the first `base` columns are base classes.
+def paper_accuracies(
+    scores: Floats, prior_scores: Floats, columns: NDArray[np.int64], base_count: int
+) -> dict[str, float]:
+    """`columns` are each row's right one, and the first `base_count` columns are base classes.
 
     Novel and Base choose within their own group. Both chooses among all, and weighs the two groups' images equally.
     """
-    novel = columns >= base
-    ranks = {"novel_alone": [_ranks(scores[novel, base:], columns[novel] - base)]}
-    if not novel.all():
-        ranks["base_alone"] = [_ranks(scores[~novel, :base], columns[~novel])]
-        for name, joint in (("both", scores), ("both_with_prior", with_prior)):
-            ranks[name] = [_ranks(joint[group], columns[group]) for group in (novel, ~novel)]
+    is_novel = columns >= base_count
+    is_base = ~is_novel
+    ranks = {"novel_alone": [_ranks(scores[is_novel, base_count:], columns[is_novel] - base_count)]}
+    if is_base.any():
+        ranks["base_alone"] = [_ranks(scores[is_base, :base_count], columns[is_base])]
+        ranks["both"] = [_ranks(scores[rows], columns[rows]) for rows in (is_novel, is_base)]
+        ranks["both_with_prior"] = [_ranks(prior_scores[rows], columns[rows]) for rows in (is_novel, is_base)]
     return {
         f"{name}_top{k}": float(np.mean([(group < k).mean() for group in groups]))
         for name, groups in ranks.items()
-        for k in (1, 5)
+        for k in _TOP_K
     }
 
 
 def _ranks(scores: Floats, columns: NDArray[np.int64]) -> NDArray[np.int64]:
-    """How many other columns are not below the right one: a tie is no win."""
-    ranks: NDArray[np.int64] = (~(scores < np.take_along_axis(scores, columns[:, None], 1))).sum(1) - 1
+    """For each row, how many other columns the right one fails to beat. A tie is no win, and nor is a NaN."""
+    beaten = scores < np.take_along_axis(scores, columns[:, None], 1)
+    ranks: NDArray[np.int64] = scores.shape[1] - 1 - beaten.sum(1)
     return ranks

@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from geoshot.model.centres import class_centres, class_sums
+
 WcfcType = Literal[1, 2]
 
 _LOG_KNEE = 0.05
@@ -21,20 +23,22 @@ def cosine_softmax(features: Tensor, weights: Tensor, labels: Tensor, scale: Ten
     return F.cross_entropy(scale * cosines(features, weights), labels)
 
 
-def class_centres(features: Tensor, labels: Tensor, classes: int, kind: WcfcType = 2) -> Tensor:
-    """g(f) for each class [C, D]: Eq. 4 (type 1) or Eq. 5 (type 2). Zero for a class with no feature."""
-    terms = _summands(features, kind)
-    return F.normalize(terms.new_zeros(classes, terms.shape[1]).index_add(0, labels, terms), dim=-1)
+def centres_by_type(features: Tensor, labels: Tensor, classes: int, kind: WcfcType) -> Tensor:
+    """g(f) for each class [C, D]: Eq. 4 for type 1, and Eq. 5 for type 2. Zero for a class with no feature."""
+    if kind == 1:
+        return F.normalize(class_sums(features, labels, classes), dim=-1)
+    centres: Tensor = class_centres(features, labels, classes)
+    return centres
 
 
 def wcfc(features: Tensor, weights: Tensor, labels: Tensor, kind: WcfcType = 2, mean: bool = False) -> Tensor:
     """Eq. 3, weight-centric feature clustering, over the classes in the batch: their sum, or their `mean`."""
-    # Each row stands in for its class, so that the work does not grow with the number of classes.
-    same = (labels[:, None] == labels).to(features.dtype)
-    agreement = F.cosine_similarity(same @ _summands(features, kind), weights[labels])
-    shares = 1 / same.sum(1)
-    total = (shares * _minus_log(agreement)).sum()
-    return total / shares.sum() if mean else total
+    # A class is numbered by its first row in the batch, so that the work does not grow with the number of classes.
+    first_rows = (labels[:, None] == labels).int().argmax(1)
+    is_first = first_rows == torch.arange(len(labels), device=labels.device)
+    centres = centres_by_type(features, first_rows, len(labels), kind)
+    total = (is_first * _minus_log(F.cosine_similarity(centres, weights[labels]))).sum()
+    return total / is_first.sum() if mean else total
 
 
 def aws(novel_weights: Tensor, base_weights: Tensor, margin: float) -> Tensor:
@@ -43,10 +47,6 @@ def aws(novel_weights: Tensor, base_weights: Tensor, margin: float) -> Tensor:
     itself = torch.arange(len(u), device=u.device)[:, None] == torch.arange(len(base_weights), len(u), device=u.device)
     too_close = (u > margin) & ~itself
     return (too_close * _minus_log(1 - u)).sum() / too_close.sum().clamp(min=1)
-
-
-def _summands(features: Tensor, kind: WcfcType) -> Tensor:
-    return features if kind == 1 else F.normalize(features, dim=-1)
 
 
 def _minus_log(x: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+# The distance given to a pair that must not count, so that no minimum or maximum picks it.
 _FAR = 1e6
 
 
@@ -27,7 +28,8 @@ def msml(features: Tensor, labels: Tensor, margin: float) -> Tensor:
 
 def angular(features: Tensor, labels: Tensor, degrees: float) -> Tensor:
     """Angular loss: bounds the angle at the negative, over every triplet in the batch."""
-    (positive, negative), squares = _pairs(labels), _squared_distances(features, features)
+    positive, negative = _pairs(labels)
+    squares = _squared_distances(features, features)
     # By Apollonius, 4 d(n, (a + p) / 2)² = 2 d(a, n)² + 2 d(p, n)² - d(a, p)². The axes are a, p and n.
     bound = math.tan(math.radians(degrees)) ** 2
     near = (1 + bound) * squares.masked_fill(~positive, -_FAR)
@@ -48,14 +50,18 @@ def qcl(features: Tensor, labels: Tensor, centres: Tensor, margin: float) -> Ten
 
 
 def _pairs(labels: Tensor) -> tuple[Tensor, Tensor]:
-    """Which pairs are positive, and which negative."""
+    """[N, N] masks of the positive pairs (two rows of one class) and of the negative pairs (of two classes)."""
     same = labels[:, None] == labels
     return same.clone().fill_diagonal_(False), ~same
 
 
 def _hardest(features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    (positive, negative), distances = _pairs(labels), _root(_squared_distances(features, features))
-    return distances.masked_fill(~positive, -_FAR).amax(1), distances.masked_fill(~negative, _FAR).amin(1)
+    """Each row's distance to the farthest row of its own class, and to the nearest of another class."""
+    positive, negative = _pairs(labels)
+    distances = _root(_squared_distances(features, features))
+    farthest = distances.masked_fill(~positive, -_FAR).amax(1)
+    nearest = distances.masked_fill(~negative, _FAR).amin(1)
+    return farthest, nearest
 
 
 def _to_own(features: Tensor, labels: Tensor, centres: Tensor) -> Tensor:

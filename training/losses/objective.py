@@ -60,7 +60,8 @@ class LossSettings(_Strict):
         if self.wcfc:
             terms["wcfc"] = self.wcfc * wcfc(features, weights, labels, self.wcfc_type, mean=not published)
         if self.metric_terms:
-            points, centres = RADIUS * F.normalize(features, dim=1), RADIUS * F.normalize(weights, dim=1)
+            points = RADIUS * F.normalize(features, dim=1)
+            centres = RADIUS * F.normalize(weights, dim=1)
             losses = {
                 "hmtl": lambda: hmtl(points, labels, self.hmtl.margin),
                 "msml": lambda: msml(points, labels, self.msml.margin),

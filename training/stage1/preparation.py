@@ -2,10 +2,9 @@
 
 import copy
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import torch
 
@@ -14,61 +13,39 @@ from geoshot.model.images import decode
 from geoshot.model.networks.backbones import Network
 from geoshot.model.networks.parts import Top
 from geoshot.model.scoring.initial import group_shots
-from geoshot.model.vectors import Halves
-from geoshot.model.version import Method, Shot
-from geoshot.model.views import VIEWS_PER_CLASS, training_views, views_per_shot
+from geoshot.model.vectors import Floats, Halves
+from geoshot.model.version import Shot
+from geoshot.training.checkpoints import Checkpoints
 from geoshot.training.data.activations import Activations
-from geoshot.training.data.datasets import Progress, counted, no_progress, read_file
+from geoshot.training.data.augmentation import VIEWS_PER_CLASS, training_views, views_per_shot
+from geoshot.training.data.datasets import read_file
+from geoshot.training.data.pictures import Pictures
 from geoshot.training.data.sampling import Rows
-from geoshot.training.losses.objective import LossSettings
-from geoshot.training.process_group import ALONE, ProcessGroup
-from geoshot.training.stage1.deep import Pictures, as_one_top
+from geoshot.training.progress import counted
+from geoshot.training.stage1.context import TrainingContext, TrainOptions
 from geoshot.training.stage1.trainer import Stage1
+from geoshot.training.stage1.whole_network import as_one_top
 from geoshot.training.stage2.mirrors import mirror_classes
 
+# Each process encodes this many shots before it sends them to the leader.
 _SHOTS_PER_MESSAGE = 128
 # More views teach the top more of what does not matter, but each costs a pass through the trunk.
-_MOST_VIEWS_PER_CLASS, _VIEWS_IN_ALL = 80, 6000
-
-
-@dataclass(frozen=True)
-class TrainOptions:
-    """`blocks` of a pretrained network are trained, counted from its end; all of it for None.
-
-    With `flip` None, the images decide which classes are also trained on mirrored.
-    """
-
-    epochs: int | None = None
-    learning_rate: float | None = None
-    method: Method = "calibrated"
-    flip: bool | None = None
-    seed: int = 0
-    loss: LossSettings = field(default_factory=LossSettings)
-    blocks: int | None = 1
-
-    def goes_deep(self, network: Network) -> bool:
-        return network.from_scratch or self.blocks != 1
-
-
-@dataclass(frozen=True)
-class Workplace:
-    """Where training happens. `folder` keeps its state, and the activations that outgrow memory."""
-
-    device: torch.device
-    open_encoder: Callable[[Network], Encoder]
-    folder: Path
-    progress: Progress = no_progress
-    team: ProcessGroup = ALONE
+_MOST_VIEWS_PER_CLASS = 80
+_VIEWS_IN_ALL = 6000
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """`plain` are the training rows that are not augmented."""
+    """A stage 1 and its rows. `plain` are the training rows that are not augmented.
+
+    `leans` has an entry for each class whose mirror image is another class: see `mirror_classes`.
+    """
 
     stage: Stage1
     train: Rows
     plain: Rows
     val: Rows
+    leans: dict[str, Floats] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -78,70 +55,92 @@ class Preparation:
     shots: list[Shot]
     val_shots: list[Shot]
     options: TrainOptions
-    at: Workplace
+    context: TrainingContext
+    checkpoints: Checkpoints | None = None
 
     @property
     def labels(self) -> list[str]:
         return sorted({shot.group for shot in self.shots})
 
-    def on_activations(self, network: Network) -> Prepared:
-        """The other members of a team call `help_encode` meanwhile."""
-        views, at = self._views(), self.at
-        encoded = counted(self._encoded(network), sum(views), at.progress)
-        activations = Activations(encoded, sum(views), at.device, at.folder)
-        return self._prepared(copy.deepcopy(network.top).to(at.device), activations, views)
+    def on_activations(self, network: Network, encoder: Encoder) -> Prepared:
+        """For training the top, which the leader does alone. The other processes call `help_encode` meanwhile."""
+        context = self.context
+        leans = self._mirror_leans(network, encoder)
+        view_counts = self._view_counts()
+        encoded = counted(self._encode_together(encoder, leans), sum(view_counts), context.progress)
+        activations = Activations(encoded, sum(view_counts), context.device, context.state_folder)
+        top = copy.deepcopy(network.top).to(context.device)
+        return replace(self._prepared(top, activations, view_counts), leans=leans)
 
-    def help_encode(self, network: Network) -> None:
-        list(self._encoded(network))
+    def help_encode(self, network: Network, encoder: Encoder) -> None:
+        list(self._encode_together(encoder, self._mirror_leans(network, encoder)))
 
     def on_pixels(self, network: Network) -> Prepared:
-        shots, size, at = self.shots + self.val_shots, network.backbone.image_size, self.at
-        with ThreadPoolExecutor(at.team.cores) as pool:
-            decoded = pool.map(lambda shot: decode(read_file(shot), size), shots)
-            rows = counted(decoded, len(shots), at.progress, "Reading images")
-            pictures = Pictures(rows, len(shots), at.device, at.folder)
-        # A network with random weights cannot tell whether mirroring matters.
-        if network.from_scratch or self.options.flip is not None:
-            pictures.flip = self.options.flip is not False
-        else:
-            pictures.flip = not self._unflippable(network, at.open_encoder(network))
-        whole = as_one_top(network, None if network.from_scratch else self.options.blocks).to(at.device)
+        """For training the trunk too, which all processes do together."""
+        context = self.context
+        shots = self.shots + self.val_shots
+        with ThreadPoolExecutor(context.processes.cores) as pool:
+            decoded = pool.map(lambda shot: decode(read_file(shot), network.backbone.image_size), shots)
+            rows = counted(decoded, len(shots), context.progress, "Reading images")
+            pictures = Pictures(rows, len(shots), context.device, context.state_folder)
+        pictures.flip = self._may_flip_all(network)
+        whole = as_one_top(network, None if network.from_scratch else self.options.blocks).to(context.device)
         prepared = self._prepared(whole, pictures, [1] * len(shots))
-        return replace(prepared, stage=replace(prepared.stage, from_scratch=network.from_scratch, team=at.team))
+        stage = replace(prepared.stage, from_scratch=network.from_scratch, processes=context.processes)
+        return replace(prepared, stage=stage)
 
-    def _views(self) -> list[int]:
-        sizes = Counter(shot.group for shot in self.shots)
-        per_class = min(max(VIEWS_PER_CLASS, _VIEWS_IN_ALL // len(sizes)), _MOST_VIEWS_PER_CLASS)
-        return [views_per_shot(sizes[shot.group], per_class) for shot in self.shots] + [1] * len(self.val_shots)
-
-    def _unflippable(self, network: Network, encoder: Encoder) -> set[str]:
-        groups = group_shots(self.shots)
+    def _may_flip_all(self, network: Network) -> bool:
         if self.options.flip is not None:
-            return set() if self.options.flip else set(groups)
-        team = self.at.team
-        found = mirror_classes(groups, encoder, network.top, self.at.progress) if team.leads else {}
-        return team.from_leader(set(found))
+            return self.options.flip
+        # A network with random weights cannot tell whether mirroring matters.
+        return network.from_scratch or not self._mirror_leans(network, self.context.open_encoder(network))
 
-    def _encoded(self, network: Network) -> Iterator[Halves]:
-        shots, team = self.shots + self.val_shots, self.at.team
-        encoder = self.at.open_encoder(network)
-        no_flips = self._unflippable(network, encoder)
-        counts = zip(shots, self._views(), strict=True)
-        views = [training_views(count, shot.group not in no_flips) for shot, count in counts]
-        for at in range(0, len(shots), _SHOTS_PER_MESSAGE * team.size):
-            mine = slice(at + _SHOTS_PER_MESSAGE * team.rank, at + _SHOTS_PER_MESSAGE * (team.rank + 1))
-            for part in team.to_leader(list(encoder.encode(shots[mine], views[mine]))):
-                yield from part
+    def _mirror_leans(self, network: Network, encoder: Encoder) -> dict[str, Floats]:
+        processes = self.context.processes
+        leans = {}
+        if processes.is_leader and not self.options.flip:
+            leans = mirror_classes(group_shots(self.shots), encoder, network.top, self.context.progress)
+        return processes.from_leader(leans)
 
-    def _prepared(self, top: Top, store: Activations, views: list[int]) -> Prepared:
-        known, device, options = self.labels, store.device, self.options
-        others = sorted({shot.group for shot in self.val_shots}.difference(known))
-        number = {label: index for index, label in enumerate(known + others)}
-        counts = torch.tensor(views, device=device)
-        labels = torch.tensor([number[shot.group] for shot in self.shots + self.val_shots], device=device)
-        rows = Rows(torch.arange(sum(views), device=device), labels.repeat_interleave(counts))
-        in_val = rows.rows >= sum(views) - len(self.val_shots)
-        published = options.method == "published"
-        stage = Stage1(top, store, len(known), options.loss, published, self.at.progress, options.seed)
-        plain = rows.where((counts.cumsum(0) - counts)[: len(self.shots)])
-        return Prepared(stage, rows.where(~in_val), plain, rows.where(in_val))
+    def _view_counts(self) -> list[int]:
+        """For each training shot, and then each validation shot."""
+        class_sizes = Counter(shot.group for shot in self.shots)
+        per_class = min(max(VIEWS_PER_CLASS, _VIEWS_IN_ALL // len(class_sizes)), _MOST_VIEWS_PER_CLASS)
+        return [views_per_shot(class_sizes[shot.group], per_class) for shot in self.shots] + [1] * len(self.val_shots)
+
+    def _encode_together(self, encoder: Encoder, leans: dict[str, Floats]) -> Iterator[Halves]:
+        """The processes take turns of the shots. The leader gets all activations in order, and the others none."""
+        processes = self.context.processes
+        shots = self.shots + self.val_shots
+        views = [
+            training_views(count, flip=self.options.flip is not False and shot.group not in leans)
+            for shot, count in zip(shots, self._view_counts(), strict=True)
+        ]
+        for round_start in range(0, len(shots), _SHOTS_PER_MESSAGE * processes.size):
+            start = round_start + _SHOTS_PER_MESSAGE * processes.rank
+            mine = slice(start, start + _SHOTS_PER_MESSAGE)
+            for message in processes.to_leader(list(encoder.encode(shots[mine], views[mine]))):
+                yield from message
+
+    def _prepared(self, top: Top, activations: Activations, view_counts: list[int]) -> Prepared:
+        device = activations.device
+        trained_labels = self.labels
+        other_labels = sorted({shot.group for shot in self.val_shots}.difference(trained_labels))
+        numbers = {label: number for number, label in enumerate(trained_labels + other_labels)}
+        shot_labels = torch.tensor([numbers[shot.group] for shot in self.shots + self.val_shots], device=device)
+        counts = torch.tensor(view_counts, device=device)
+        rows = Rows(torch.arange(len(activations), device=device), shot_labels.repeat_interleave(counts))
+        is_val = rows.rows >= len(rows) - len(self.val_shots)
+        first_row_of_shot = counts.cumsum(0) - counts
+        stage = Stage1(
+            top,
+            activations,
+            classes=len(trained_labels),
+            loss=self.options.loss,
+            published=self.options.method == "published",
+            progress=self.context.progress,
+            seed=self.options.seed,
+            checkpoints=self.checkpoints,
+        )
+        plain = rows.where(first_row_of_shot[: len(self.shots)])
+        return Prepared(stage, train=rows.where(~is_val), plain=plain, val=rows.where(is_val))

@@ -6,13 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from geoshot.app.cli.offline.options import CacheDir, Flip, Folder, Method, Seed
-from geoshot.app.cli.options import (
-    Device,
-    Precision,
-    StarterNetwork,
-    WeightsDir,
-    settings_from,
-)
+from geoshot.app.cli.options import Device, Precision, StarterNetwork, WeightsDir, settings_from
 
 
 def evaluate(
@@ -48,9 +42,10 @@ def evaluate(
 ) -> None:
     """Measure enrolment of FOLDER's classes against a base, over seeded episodes."""
     settings = settings_from(None, backbone=backbone, weights_dir=weights_dir, device=device, precision=precision)
-    from geoshot.app.cli.offline import work
+    from geoshot.app.cli.offline.run_evaluate import Case, EvaluationImages, EvaluationOptions, run_evaluate
     from geoshot.model.version import Recipe
 
-    cases = [(ways, count) for ways in classes or [5] for count in shots or [5]]
-    protocol = work.Protocol(cases, episodes, seed, Recipe(method=method, flip=flip), novel_prior, queries, fine_tune)
-    work.evaluate(settings, base, folder, test, unrelated, protocol, json, cache_dir)
+    cases = [Case(class_count, shot_count) for class_count in classes or [5] for shot_count in shots or [5]]
+    recipe = Recipe(method=method, flip=flip)
+    options = EvaluationOptions(cases, episodes, seed, recipe, novel_prior, queries, fine_tune)
+    run_evaluate(settings, base, EvaluationImages(folder, test, unrelated), options, json, cache_dir)

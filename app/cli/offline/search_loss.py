@@ -6,12 +6,7 @@ from typing import Annotated, Literal
 from typer import Option
 
 from geoshot.app.cli.offline.options import Backbone, CacheDir, Flip, Folder, ImageSize, LearningRate, Seed
-from geoshot.app.cli.options import (
-    Device,
-    Precision,
-    WeightsDir,
-    settings_from,
-)
+from geoshot.app.cli.options import Device, Precision, WeightsDir, settings_from
 
 
 def search_loss(
@@ -38,9 +33,11 @@ def search_loss(
 ) -> None:
     """Search for the loss that best prepares a base for new classes. Run it again to resume."""
     settings = settings_from(None, weights_dir=weights_dir, device=device, precision=precision)
-    from geoshot.app.cli.offline import search_command, work
-    from geoshot.training.stage1.preparation import TrainOptions
+    from geoshot.app.cli.offline.run_search import SearchOptions, run_search
+    from geoshot.app.cli.offline.training_setup import NetworkOptions
+    from geoshot.training.stage1.context import TrainOptions
 
-    start = work.Start(folder, backbone, image_size, cache_dir)
-    options = search_command.SearchOptions(trials, steps, alone, strategy, parallel, validation)
-    search_command.search_loss(settings, start, out, TrainOptions(None, learning_rate, flip=flip, seed=seed), options)
+    network_options = NetworkOptions(backbone, image_size, cache_dir)
+    training = TrainOptions(learning_rate=learning_rate, flip=flip, seed=seed)
+    options = SearchOptions(trials, steps, alone, strategy, parallel, validation)
+    run_search(settings, folder, out, network_options, training, options)

@@ -6,12 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from geoshot.app.cli.offline.options import Backbone, CacheDir, Flip, Folder, ImageSize, LearningRate, Method, Seed
-from geoshot.app.cli.options import (
-    Device,
-    Precision,
-    WeightsDir,
-    settings_from,
-)
+from geoshot.app.cli.options import Device, Precision, WeightsDir, settings_from
 from geoshot.model.errors import InputError
 
 
@@ -37,12 +32,20 @@ def train(
 
     settings = settings_from(None, weights_dir=weights_dir, device=device, precision=precision)
     loss_values = read_json_object(loss) if loss else {}
-    if blocks != "all" and not (blocks.isdecimal() and int(blocks)):
-        raise InputError(f"--blocks takes a number from 1 up, or all, and not {blocks!r}.")
-    from geoshot.app.cli.offline import work
+    block_count = _block_count(blocks)
+    from geoshot.app.cli.offline.run_train import run_train
+    from geoshot.app.cli.offline.training_setup import NetworkOptions
     from geoshot.training.losses.objective import LossSettings
-    from geoshot.training.stage1.preparation import TrainOptions
+    from geoshot.training.stage1.context import TrainOptions
 
-    terms, depth = validated(LossSettings, loss_values, str(loss)), None if blocks == "all" else int(blocks)
-    options = TrainOptions(epochs, learning_rate, method, flip, seed, terms, depth)
-    work.train(settings, work.Start(folder, backbone, image_size, cache_dir), out, options)
+    loss_settings = validated(LossSettings, loss_values, str(loss))
+    options = TrainOptions(epochs, learning_rate, method, flip, seed, loss_settings, block_count)
+    run_train(settings, folder, out, NetworkOptions(backbone, image_size, cache_dir), options)
+
+
+def _block_count(blocks: str) -> int | None:
+    if blocks == "all":
+        return None
+    if not blocks.isdecimal() or int(blocks) < 1:
+        raise InputError(f"--blocks takes a number from 1 up, or all, and not {blocks!r}.")
+    return int(blocks)

@@ -19,7 +19,8 @@ def test_cosine_softmax_by_hand():
 
 
 def test_wcfc_by_hand():
-    features, labels = T([[3.0, 0], [0, 4], [3, 4]]), T([0, 0, 1])
+    features = T([[3.0, 0], [0, 4], [3, 4]])
+    labels = T([0, 0, 1])
     # Class 0's mean is (0.6, 0.8) in type 1 and the diagonal in type 2. Class 1 has a cosine of 0.8 in both.
     assert wcfc(features, AXES, labels, 1).item() == pytest.approx(-log(0.6) - log(0.8), rel=1e-5)
     assert wcfc(features, AXES, labels, 2).item() == pytest.approx(-log(sqrt(0.5)) - log(0.8), rel=1e-5)
@@ -32,7 +33,8 @@ def test_wcfc_ignores_a_class_that_is_not_in_the_batch():
 
 def test_aws_by_hand():
     # Against the base: 0.6 and 0.8. Between the novel two: 0.96, counted in both orders.
-    novel, base = T([[3.0, 4], [4, 3]]), T([[1.0, 0]])
+    novel = T([[3.0, 4], [4, 3]])
+    base = T([[1.0, 0]])
     assert aws(novel, base, 0.5).item() == pytest.approx((-log(0.4) - log(0.2) - 2 * log(0.05) + 2 * 0.2) / 4, rel=1e-4)
     assert aws(novel[:1], base, 0.5).item() == pytest.approx(-log(0.4), rel=1e-5)
     assert aws(novel[1:], AXES, 0.7).item() == pytest.approx(-log(0.2), rel=1e-5)
@@ -64,7 +66,8 @@ def test_the_losses_are_finite_not_negative_and_blind_to_length(features, weight
     def total(f, w):
         return torch.stack([cosine_softmax(f, w, labels, 10), wcfc(f, w, labels), aws(w[1:], w[:1], 0.437)])
 
-    features.requires_grad_(), weights.requires_grad_()
+    features.requires_grad_()
+    weights.requires_grad_()
     losses = total(features, weights)
     losses.sum().backward()
     assert torch.isfinite(torch.cat([features.grad, weights.grad])).all()

@@ -4,13 +4,13 @@ import pytest
 import torch
 from pytorch_metric_learning import distances, losses, miners, reducers
 
-from geoshot.training.data.sampling import balanced_batches
 from geoshot.training.losses.metric import angular, hmtl, msml, qcl, tcl
 from geoshot.training.losses.objective import METRIC_TERMS, LossSettings
 
 T = torch.tensor
 # Two classes on a line: 0 and 2, then 3 and 7.
-POINTS, LABELS = T([[0.0, 0], [2, 0], [3, 0], [7, 0]]), T([0, 0, 1, 1])
+POINTS = T([[0.0, 0], [2, 0], [3, 0], [7, 0]])
+LABELS = T([0, 0, 1, 1])
 CENTRES = T([[1.0, 0], [4, 0], [4, 2]])
 EUCLIDEAN = distances.LpDistance(normalize_embeddings=False)
 
@@ -64,21 +64,11 @@ def test_the_angular_loss_counts_the_triplets_that_pytorch_metric_learning_mines
 
 @pytest.mark.parametrize("labels", [[0, 0, 1, 1], [0, 0, 0, 0], [0, 1, 2, 3]])
 def test_copies_of_a_photo_and_batches_without_pairs_keep_finite_gradients(labels):
-    features, weights = torch.ones(4, 3, requires_grad=True), torch.ones(4, 3, requires_grad=True)
+    features = torch.ones(4, 3, requires_grad=True)
+    weights = torch.ones(4, 3, requires_grad=True)
     every = LossSettings(**{name: {"magnitude": 1} for name in METRIC_TERMS})
     terms = every.terms(features, weights, T(labels), T(9.0), False)
     sum(terms.values()).backward()
     assert terms.keys() == {"cosine", "wcfc", *METRIC_TERMS}
     assert all(-1e-5 < term < 10 for term in terms.values())
     assert torch.cat([features.grad, weights.grad]).isfinite().all()
-
-
-def test_balanced_batches_hold_four_different_rows_of_each_class_drawn():
-    torch.manual_seed(0)
-    labels = torch.cat([torch.arange(2, 9).repeat(6), torch.full((200,), 9)])
-    drawn = balanced_batches(labels, 12, 400)
-    for rows in drawn:
-        assert len(rows.unique()) == 12
-        assert labels[rows].unique(return_counts=True)[1].tolist() == [4, 4, 4]
-    assert labels[drawn].flatten().bincount()[2:].max() < 0.16 * drawn.numel()
-    assert len(drawn.unique()) > 0.9 * len(labels)
