@@ -1,4 +1,4 @@
-"""The peer: LitServe around the starter base's backbone, written as its documentation suggests.
+"""The peer: LitServe around `vit-s`, written as its documentation suggests.
 
 usage: python benchmarks/litserve_peer.py torch|bf16|onnx WORKERS BATCH PORT DEVICE ONNX_FILE
 """
@@ -6,6 +6,7 @@ usage: python benchmarks/litserve_peer.py torch|bf16|onnx WORKERS BATCH PORT DEV
 import io
 import os
 import sys
+from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -22,7 +23,9 @@ BACKBONE = "vit_small_patch16_224.augreg_in21k_ft_in1k"
 class Classifier(litserve.LitAPI):
     def __init__(self, engine, threads, onnx_file, **options):
         super().__init__(**options)
-        self.engine, self.threads, self.onnx_file = engine, threads, onnx_file
+        self.engine = engine
+        self.threads = threads
+        self.onnx_file = onnx_file
 
     def setup(self, device):
         torch.set_num_threads(self.threads)
@@ -57,8 +60,9 @@ class Classifier(litserve.LitAPI):
 
 if __name__ == "__main__":
     engine, workers, batch, port, device, onnx_file = sys.argv[1:]
-    if engine == "onnx" and not os.path.exists(onnx_file):  # noqa: PTH110
-        model, example = timm.create_model(BACKBONE, pretrained=True).eval(), (torch.zeros(2, 3, 224, 224),)
+    if engine == "onnx" and not Path(onnx_file).exists():
+        model = timm.create_model(BACKBONE, pretrained=True).eval()
+        example = (torch.zeros(2, 3, 224, 224),)
         torch.onnx.export(model, example, onnx_file, dynamo=False, input_names=["images"], dynamic_axes={"images": [0]})
     batching = {"max_batch_size": int(batch), "batch_timeout": 0.005} if int(batch) > 1 else {}
     api = Classifier(engine, max(1, usable_cores() // int(workers)), onnx_file, **batching)

@@ -1,93 +1,144 @@
-"""geoshot and LitServe side by side, over HTTP, with default settings and 20 classes enrolled.
+"""geoshot over HTTP, with default settings and 20 classes enrolled, and LitServe beside it.
 
-usage: python benchmarks/speed.py FOLDER [--device cpu|cuda] [--parts peer enrol widths scale soak]
+usage: python benchmarks/speed.py FOLDER [--backbone NAME] [--device cpu|cuda] [--parts peer enrol formats scale soak]
 
-FOLDER holds at least 30 class folders of small JPEGs. Run it on a quiet machine.
+FOLDER holds at least 36 class folders of ten small JPEGs or more. Run it on a quiet machine.
 """
 
 import argparse
 import base64
 import io
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+import timeit
 import zipfile
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
+import httpx
 import numpy as np
 import pillow_heif
-from load import KEY, classes_in, enrol, finish, geoshot, hammer, phone_photo, saved, started
+import psutil
+from load import classes_in, phone_photo, predict_for, saved
 from PIL import Image
 
+from stack import KEY, Process, Replica, eventually, free_ports
+
 # Engine, workers and batch size.
-PEERS = [("torch", 1, 1), ("torch", 2, 1), ("torch", 1, 8), ("bf16", 1, 1), ("bf16", 2, 1)]
-PEERS += [("onnx", 1, 1), ("onnx", 2, 1), ("onnx", 1, 8), ("onnx", 2, 4)]
+PEERS = [
+    *[("torch", 1, 1), ("torch", 2, 1), ("torch", 1, 8)],
+    *[("bf16", 1, 1), ("bf16", 2, 1)],
+    *[("onnx", 1, 1), ("onnx", 2, 1), ("onnx", 1, 8), ("onnx", 2, 4)],
+]
+PARTS = ["peer", "enrol", "formats", "scale", "soak"]
+LONGEST_JOB = 3600
 
 
-def timed(work, repeats=1):
-    times = []
-    for _ in range(repeats):
-        began = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - began)
-    return float(np.median(times))
+class Peer(Process):
+    """LitServe, in one of the set-ups of PEERS."""
+
+    def __init__(self, setup, device, scratch):
+        [port] = free_ports(1)
+        self.url = f"http://127.0.0.1:{port}"
+        script = Path(__file__).with_name("litserve_peer.py")
+        super().__init__([sys.executable, script, *setup, port, device, scratch / "peer.onnx"], scratch / "peer.log")
+
+    def ready(self):
+        with suppress(httpx.TransportError):
+            return httpx.get(f"{self.url}/health", trust_env=False, verify=False).is_success
+        return False
 
 
-def serving(name, url, small, large, seconds):
-    """Lone median and throughput at 8 connections, for small and for large photos."""
-    hammer(url, small, 2, 0.5)
-    figures = []
-    for images in (small, large):
-        figures += [np.median(hammer(url, images, 1, seconds / 2)[0]), hammer(url, images, 8, seconds)[1]]
-    print("{:32} small {:7.1f} ms {:6.1f}/s   12 MP {:7.1f} ms {:6.1f}/s".format(name, *figures), flush=True)
-    return figures
+@contextmanager
+def started(title, scratch, options):
+    settings = {"base": options.base, "backbone": options.backbone, "device": options.device}
+    began = time.perf_counter()
+    with Replica(scratch / "log", worker=True, data_dir=scratch / "data", **settings) as server:
+        server.wait()
+        print(f"{title}: {time.perf_counter() - began:.1f} s, {server.http.get('/health/ready').json()}")
+        server.http.timeout = LONGEST_JOB
+        yield server
+
+
+def post_shots(server, name, images):
+    files = [("files", (f"{number}.jpg", data)) for number, data in enumerate(images)]
+    return server.http.post(f"/classes/{name}/shots", files=files).raise_for_status().json()
+
+
+def finish(server, job):
+    def latest():
+        return server.http.get(f"/jobs/{job['id']}").json()
+
+    eventually(lambda: latest()["finished_at"], LONGEST_JOB)
+    assert latest()["status"] == "succeeded", latest()
+
+
+def megabytes(server):
+    return psutil.Process(server.process.pid).memory_info().rss / 1e6
+
+
+def report_time(title, work, repeats=5):
+    seconds = statistics.median(timeit.repeat(work, number=1, repeat=repeats))
+    print(f"  {title:34} {1000 * seconds:8.0f} ms")
+
+
+def serving(title, url, small, large, seconds):
+    """The lone medians of small and large photos, and their rates at 8 connections."""
+    predict_for(0.5, url, small, connections=2)  # Warms up.
+    medians = [predict_for(seconds / 2, url, images).median for images in (small, large)]
+    rates = [predict_for(seconds, url, images, connections=8).per_second for images in (small, large)]
+    print(f"{title:38} small {medians[0]:7.1f} ms {rates[0]:6.1f}/s   12 MP {medians[1]:7.1f} ms {rates[1]:6.1f}/s")
+    return medians, rates
 
 
 def against_peers(ours, small, large, options, scratch):
-    results, script = [], Path(__file__).with_name("litserve_peer.py")
-    for peer in PEERS:
-        with started(
-            lambda port, p=peer: [script, *p, port, options.device, scratch / "peer.onnx"], "/health"
-        ) as server:
-            results.append(
-                serving("LitServe {}, {} workers, batch {}".format(*peer), server.url, small, large, options.seconds)
-            )
-    lowest, highest = np.min(results, 0), np.max(results, 0)
-    ratios = [lowest[0] / ours[0], ours[1] / highest[1], lowest[2] / ours[2], ours[3] / highest[3]]
-    print("{:32} small {:7.2f} x  {:6.2f} x   12 MP {:7.2f} x  {:6.2f} x".format("geoshot against the best", *ratios))
+    results = []
+    for setup in PEERS:
+        with Peer(setup, options.device, scratch) as peer:
+            title = "LitServe {}, {} workers, batch {}".format(*setup)
+            results.append(serving(title, peer.wait().url, small, large, options.seconds))
+    our_medians, our_rates = ours
+    peer_medians, peer_rates = zip(*results, strict=True)
+    sooner = np.min(peer_medians, 0) / our_medians
+    more = our_rates / np.max(peer_rates, 0)
+    print(f"Against the best: small {sooner[0]:.2f} x, {more[0]:.2f} x   12 MP {sooner[1]:.2f} x, {more[1]:.2f} x")
 
 
-def enrolling(server, classes, label):
+def enrolling(server, classes, title):
     """Five shots of a new class, until it can be predicted and until its version serves."""
-    at_once, tuned = [], []
+    predictable = []
+    fine_tuned = []
     for number, photos in enumerate(classes):
-        if number % 2:
-            tuned.append(timed(lambda n=number, p=photos: enrol(server, f"{label}{n}", p[:5])))
-        else:
-            began, job = time.perf_counter(), enrol(server, f"{label}{number}", photos[:5], wait=False)["job"]
-            at_once.append(time.perf_counter() - began)
-            finish(server, job)
-    print(f"Five shots, {label}: predictable in {np.median(at_once):.2f} s, fine-tuned in {np.median(tuned):.2f} s")
+        began = time.perf_counter()
+        job = post_shots(server, f"{title} {number}", photos[:5])["job"]
+        predictable.append(time.perf_counter() - began)
+        finish(server, job)
+        fine_tuned.append(time.perf_counter() - began)
+    print(f"Five shots, {title}: usable in {np.median(predictable):.2f} s, fine-tuned in {np.median(fine_tuned):.2f} s")
 
 
 def while_training(server, small, classes):
-    idle = hammer(server.url, small, 1, 10)[0]
-    jobs = [enrol(server, f"busy{number}", photos[5:10], wait=False)["job"] for number, photos in enumerate(classes)]
-    busy = hammer(server.url, small, 1, 10)[0]
-    status = server.http.get(f"/jobs/{jobs[-1]['id']}").json()["status"]
-    print(f"p99 idle {np.quantile(idle, 0.99):.0f} ms, with a job ({status} after) {np.quantile(busy, 0.99):.0f} ms")
-    finish(server, jobs[-1])
+    idle = predict_for(10, server.url, small)
+    for number, photos in enumerate(classes):
+        job = post_shots(server, f"busy{number}", photos[5:10])["job"]
+    busy = predict_for(10, server.url, small)
+    status = server.http.get(f"/jobs/{job['id']}").json()["status"]
+    print(f"p99 idle {idle.p99:.0f} ms, with a job ({status} after) {busy.p99:.0f} ms")
+    finish(server, job)
 
 
-def widths(server, small, large, folder):
-    """Each way in, on the usual size and ten times that."""
+def formats(server, small, large):
+    """Each way of sending a picture, small and large."""
 
-    def report(name, repeats=5, path="/predict", **request):
-        seconds = timed(lambda: server.http.post(path, **request).raise_for_status(), repeats)
-        print(f"  {name:34} {1000 * seconds:8.0f} ms", flush=True)
+    def report(title, repeats=5, path="/predict", **request):
+        report_time(title, lambda: server.http.post(path, **request).raise_for_status(), repeats)
 
     pillow_heif.register_heif_opener()
+    quick_saving = {"compress_level": 1, "speed": 10, "method": 0, "enc_params": {"preset": "ultrafast"}}
     for size, image in (("small", small[0]), ("12 MP", large[0])):
         report(f"{size} raw", content=image)
         report(f"{size} multipart", files={"files": image})
@@ -96,28 +147,23 @@ def widths(server, small, large, folder):
         report(f"{size} explain", path="/explain", content=image)
         picture = Image.open(io.BytesIO(image))
         report(f"{size} progressive JPEG", 3, content=saved(picture, quality=90, progressive=True))
-        quick = {"compress_level": 1, "speed": 10, "method": 0, "enc_params": {"preset": "ultrafast"}}
         for kind in ("PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP"):
-            report(f"{size} {kind}", 3, content=saved(picture, kind, **quick))
+            report(f"{size} {kind}", 3, content=saved(picture, kind, **quick_saving))
     report("120 MP JPEG", 1, content=saved(picture.resize((12_650, 9490), Image.Resampling.NEAREST), quality=90))
     for count in (20, 200):
         report(f"{count} small in one request", 1, files=[("files", image) for image in small[:count]])
-    command = [sys.executable, "-m", "geoshot.app"]
-    files = sorted(folder.glob("*/*"))
-    for name, arguments in {
-        "--help": ["--help"],
-        "predict, 1 file": files[:1],
-        "predict, 200 files": files[:200],
-    }.items():
-        if name != "--help":
-            arguments = ["predict", *arguments, "--url", server.url, f"--key={KEY}"]
-        seconds = timed(
-            lambda a=arguments: subprocess.run([*command, *a], check=True, capture_output=True),
-            1 + 4 * (len(arguments) < 9),
-        )
-        print(f"  geoshot {name:26} {1000 * seconds:8.0f} ms", flush=True)
+
+
+def commands_and_listings(server, files):
+    def geoshot(*arguments):
+        subprocess.run([sys.executable, "-m", "geoshot.app", *arguments], check=True, capture_output=True)
+
+    predict = partial(geoshot, "predict", "--url", server.url, f"--key={KEY}")
+    report_time("geoshot --help", partial(geoshot, "--help"))
+    report_time("geoshot predict, 1 file", partial(predict, files[0]))
+    report_time("geoshot predict, 200 files", partial(predict, *files[:200]), 1)
     for path in ("/classes", "/versions", "/map", "/export"):
-        print(f"  GET {path:30} {1000 * timed(lambda p=path: server.http.get(p).raise_for_status()):8.0f} ms")
+        report_time(f"GET {path}", lambda path=path: server.http.get(path).raise_for_status(), 1)
 
 
 def at_scale(server, classes, small):
@@ -125,78 +171,79 @@ def at_scale(server, classes, small):
 
     Photos repeat between classes, so the trunk's cache makes the import itself quicker than a real one.
     """
-    before, photos = np.median(hammer(server.url, small, 1, 5)[0]), [photo for own in classes[:20] for photo in own[:5]]
-    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+    photos = [photo for own in classes[:20] for photo in own[:5]]
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
         for number in range(1000):
             for shot in np.random.default_rng(number).choice(len(photos), 5, replace=False):
                 archive.writestr(f"item{number}/{shot}.jpg", photos[shot])
     finish(server, server.http.post("/import", content=file.getvalue()).raise_for_status().json()["job"])
-    after = np.median(hammer(server.url, small, 1, 5)[0])
-    # A project with one class, at once afterwards, shows how much of any change is the machine's.
+
+    # It takes turns with a project of one class, so that a change in the machine's speed affects both.
     server.http.post("/projects", json={"name": "control"}).raise_for_status()
     control = f"{server.url}/projects/control"
     server.http.post(f"{control}/classes/one/shots?wait=true", content=small[0]).raise_for_status()
-    turns = [[np.median(hammer(url, small, 1, 1)[0]) for url in (control, server.url)] for _ in range(6)]
-    print("In turns: {:.1f} ms with 1 class, {:.1f} ms with 1,000".format(*np.median(turns, 0)))
-    print(f"Median prediction: {before:.1f} ms before, {after:.1f} ms with 1,000 classes")
+    turns = [[predict_for(1, url, small).median for url in (control, server.url)] for _ in range(6)]
+    print("Median prediction: {:.1f} ms with 1 class, {:.1f} ms with 1,000".format(*np.median(turns, 0)))
     enrolling(server, classes[26:30], "with 1,000 classes")
 
 
-def soak(server, small, classes, rounds):
+def soak(server, small, shots, rounds):
     """Resident memory of the API process, after each round of 1,000 predictions and 10 versions."""
-    for number in range(rounds):
-        hammer(server.url, small, 8, 3600, 1000)
-        for step in range(5):
-            shot = enrol(server, "soak", [classes[0][step]])["shots"][0]["id"]
-            server.http.delete(f"/shots/{shot}?wait=true").raise_for_status()
+    for number in range(1, rounds + 1):
+        predict_for(3600, server.url, small, connections=8, most=1000)
+        for shot in shots:
+            posted = post_shots(server, "soak", [shot])
+            finish(server, posted["job"])
+            server.http.delete(f"/shots/{posted['shots'][0]['id']}?wait=true").raise_for_status()
         version = server.http.get("/versions?limit=1").json()["items"][0]["number"]
-        done, megabytes = (number + 1) * 1000, server.process.memory_info().rss / 1e6
-        print(f"  {done} predictions, version {version}: {megabytes:.0f} MB", flush=True)
+        print(f"  {number * 1000} predictions, version {version}: {megabytes(server):.0f} MB")
 
 
-def main():
+def read_options():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
+    parser.add_argument("--backbone", default="vit-s", help="the peer always runs vit-s")
+    parser.add_argument("--base", default="imagenet")
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
-    parser.add_argument(
-        "--parts", nargs="*", default=["peer", "enrol", "widths"], choices=["peer", "enrol", "widths", "scale", "soak"]
-    )
+    parser.add_argument("--parts", nargs="*", default=["peer", "enrol", "formats"], choices=PARTS)
     parser.add_argument("--seconds", type=float, default=6, help="of load for each figure")
     parser.add_argument("--rounds", type=int, default=20, help="of the soak")
-    parser.add_argument("--base", default="imagenet")
-    options = parser.parse_args()
+    return parser.parse_args()
+
+
+def main(options, scratch):
     classes = classes_in(options.folder)
     small = [photo for own in classes for photo in own[-3:]]
-    large = [phone_photo(photo) for photo in small[:6:3]]
-    print(
-        f"Small JPEGs of {np.mean(list(map(len, small))) / 1e3:.0f} kB, and large ones of {len(large[0]) / 1e6:.1f} MB"
-    )
+    large = [phone_photo(small[0]), phone_photo(small[3])]
+    kilobytes = statistics.mean(map(len, small)) / 1e3
+    print(f"Small JPEGs of {kilobytes:.0f} kB, and large ones of {len(large[0]) / 1e6:.1f} MB")
 
-    with tempfile.TemporaryDirectory() as scratch:
-        data = Path(scratch, "data")
-        with geoshot(data, options.device, "--base", options.base) as server:
-            print(f"First start: {server.seconds_to_start:.1f} s")
-            finish(
-                server,
-                [enrol(server, f"class{n}", own[:5], wait=False) for n, own in enumerate(classes[:20])][-1]["job"],
-            )
-        with geoshot(data, options.device) as server:
-            print(f"Restart: {server.seconds_to_start:.2f} s, {server.http.get('/health/ready').json()}")
-            server.http.post("/jobs?wait=true").raise_for_status()  # The worker has finished starting.
-            ours = serving("geoshot", server.url, small, large, options.seconds)
-            if "enrol" in options.parts:
-                enrolling(server, classes[20:26], "with 20 classes")
-                while_training(server, small, classes[30:36])
-            if "widths" in options.parts:
-                widths(server, small, large, options.folder)
-            if "soak" in options.parts:
-                soak(server, small, classes, options.rounds)
-            if "scale" in options.parts:
-                at_scale(server, classes, small)
-            print(f"Resident memory of the API: {server.process.memory_info().rss / 1e6:.0f} MB")
-        if "peer" in options.parts:
-            against_peers(ours, small, large, options, Path(scratch))
+    with started("First start", scratch, options) as server:
+        for number, photos in enumerate(classes[:20]):
+            job = post_shots(server, f"class{number}", photos[:5])["job"]
+        finish(server, job)
+
+    with started("Restart", scratch, options) as server:
+        server.http.post("/jobs?wait=true").raise_for_status()  # The worker has finished starting.
+        ours = serving("geoshot", server.url, small, large, options.seconds)
+        if "enrol" in options.parts:
+            enrolling(server, classes[20:26], "with 20 classes")
+            while_training(server, small, classes[30:36])
+        if "formats" in options.parts:
+            formats(server, small, large)
+            commands_and_listings(server, sorted(options.folder.glob("*/*")))
+        if "soak" in options.parts:
+            soak(server, small, classes[0][:5], options.rounds)
+        if "scale" in options.parts:
+            at_scale(server, classes, small)
+        print(f"Resident memory of the API: {megabytes(server):.0f} MB")
+
+    if "peer" in options.parts:
+        against_peers(ours, small, large, options, scratch)
 
 
 if __name__ == "__main__":
-    main()
+    sys.stdout.reconfigure(line_buffering=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        main(read_options(), Path(scratch))

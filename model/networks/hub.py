@@ -1,5 +1,6 @@
 """Finds the weights of a pretrained network: in the user's folder, in the model hub's cache, or on the hub."""
 
+import logging
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
@@ -8,6 +9,9 @@ from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundE
 from geoshot.model.errors import InputError
 from geoshot.model.networks import siglip
 from geoshot.model.networks.siglip.download import vision_tower_file
+
+# The hub's client prints its warnings itself and also passes them on to our log, which would show each twice.
+logging.getLogger("huggingface_hub").handlers.clear()
 
 # Only this format is read: unlike a pickle, it cannot hold code.
 _FILE = "model.safetensors"
