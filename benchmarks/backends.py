@@ -19,12 +19,14 @@ class Postgres(Process):
     """`folder` is its own, and everyone must be able to reach it: under root, the server runs as nobody."""
 
     def __init__(self, folder, log):
-        [self.port], self._password = free_ports(1), secrets.token_hex(16)
+        [self.port] = free_ports(1)
+        self._password = secrets.token_hex(16)
         programs = Path(shutil.which("postgres", path=SEARCH_PATH)).resolve().parent
         account = {"user": "nobody"} if os.geteuid() == 0 else {}
         (folder / "password").write_text(self._password)
-        for path in (folder, folder / "password") if account else ():
-            shutil.chown(path, **account)
+        if account:
+            shutil.chown(folder, **account)
+            shutil.chown(folder / "password", **account)
         setup = ["-D", "data", "-U", "geoshot", "--pwfile=password", "-A", "scram-sha-256", "-E", "UTF8", "--no-sync"]
         setup += ["--no-locale", "--wal-segsize=1"]
         subprocess.run([programs / "initdb", *setup], cwd=folder, check=True, stdout=subprocess.DEVNULL, **account)
@@ -43,8 +45,9 @@ class Postgres(Process):
         return True
 
     def new_database(self):
+        name = f"test_{secrets.token_hex(6)}"
         with psycopg.connect(self.url(), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {(name := f'test_{secrets.token_hex(6)}')}")
+            connection.execute(f"CREATE DATABASE {name}")
         return self.url(name)
 
     def stop(self, crash=False):
@@ -64,11 +67,12 @@ class S3(Process):
     def __init__(self, folder, log):
         names = [f"{service}.port{kind}" for service in self._SERVICES for kind in ("", ".grpc")]
         self._ports = dict(zip(names, free_ports(len(names)), strict=True))
+        self.port = self._ports["s3.port"]
         keys = {"accessKey": secrets.token_hex(8), "secretKey": secrets.token_hex(16)}
         identity = {"name": "geoshot", "credentials": [keys], "actions": ["Admin", "Read", "Write", "List"]}
         (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
         self.variables = {
-            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{self._ports['s3.port']}",
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.port}",
             "AWS_ACCESS_KEY_ID": keys["accessKey"],
             "AWS_SECRET_ACCESS_KEY": keys["secretKey"],
             "AWS_REGION": "us-east-1",

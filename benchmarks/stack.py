@@ -1,4 +1,4 @@
-"""Real services on loopback for the fault run and the tests: PostgreSQL, an S3 server and geoshot's own processes."""
+"""geoshot's own processes on loopback, and a tiny base for them, for the fault run and the tests."""
 
 import io
 import itertools
@@ -26,15 +26,24 @@ def free_ports(count):
         return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
-def eventually(condition, seconds=120):
+def happens(condition, seconds, pause=0.05):
+    """What `condition` gives once that is true, or what it last gave if `seconds` pass first."""
     deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
+    while True:
+        result = condition()
+        if result or time.monotonic() > deadline:
+            return result
+        time.sleep(pause)
+
+
+def eventually(condition, seconds=120):
+    result = happens(condition, seconds)
+    assert result, "it never happened"
     return result
 
 
 def environment(**settings):
+    """This process's variables, with these settings in place of its own."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("GEOSHOT_")}
     return inherited | {f"GEOSHOT_{name.upper()}": str(value) for name, value in settings.items()}
 
@@ -65,7 +74,8 @@ def write_tiny_base(path):
 
 def swatch(colour, seed):
     """A small PNG of noise around one colour, which even the tiny base can tell from other colours."""
-    noise, file = Image.frombytes("RGB", (32, 32), random.Random(seed).randbytes(3 * 32 * 32)), io.BytesIO()
+    noise = Image.frombytes("RGB", (32, 32), random.Random(seed).randbytes(3 * 32 * 32))
+    file = io.BytesIO()
     Image.blend(Image.new("RGB", noise.size, colour), noise, 0.1).save(file, "PNG")
     return file.getvalue()
 
@@ -74,7 +84,9 @@ class Process:
     """Can be killed and started again. What it prints goes to `log`."""
 
     def __init__(self, command, log, **options):
-        self.command, self.log, self.options = [str(part) for part in command], log, options
+        self.command = [str(part) for part in command]
+        self.log = log
+        self.options = options
 
     def __enter__(self):
         self.start()
@@ -92,8 +104,8 @@ class Process:
             )
 
     def kill(self):
-        with suppress(psutil.NoSuchProcess):
-            for process in [*psutil.Process(self.process.pid).children(), self.process] if self.alive else []:
+        if self.alive:
+            for process in [*psutil.Process(self.process.pid).children(recursive=True), self.process]:
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
         self.process.wait()
@@ -118,12 +130,13 @@ class Process:
 class Replica(Process):
     """`geoshot serve` on a port that it keeps over restarts. Keyword arguments are settings."""
 
-    def __init__(self, log, worker=False, **settings):
+    def __init__(self, log, worker=False, variables=None, **settings):
         [port] = free_ports(1)
         self.url = f"http://127.0.0.1:{port}"
         headers = {"Authorization": f"Bearer {KEY}"}
         self.http = httpx.Client(base_url=self.url, headers=headers, timeout=120, trust_env=False, verify=False)
-        variables = environment(port=port, worker=worker, admin_key=KEY, **settings)
+        self.data_dir = settings.get("data_dir")
+        variables = environment(port=port, worker=worker, admin_key=KEY, **settings) | (variables or {})
         super().__init__([sys.executable, "-m", "geoshot.app", "serve"], log, env=variables)
 
     def ready(self):
@@ -133,13 +146,14 @@ class Replica(Process):
 
 
 class Worker(Process):
-    """On one core: with the tiny base, more threads would only wait for each other."""
+    """`geoshot worker` on one core: with the tiny base, more threads would only wait for each other."""
 
     _cores = itertools.cycle(sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else [])
 
-    def __init__(self, log, **settings):
-        command = ["taskset", "--cpu-list", next(self._cores), sys.executable, "-m", "geoshot.app", "worker"]
-        super().__init__(command, log, env=environment(**settings))
+    def __init__(self, log, program=("-m", "geoshot.app"), variables=None, **settings):
+        self.data_dir = settings.get("data_dir")
+        command = ["taskset", "--cpu-list", next(self._cores), sys.executable, *program, "worker"]
+        super().__init__(command, log, env=environment(**settings) | (variables or {}))
 
     def ready(self):
         return self.alive and "The worker is ready" in self.printed()

@@ -45,9 +45,11 @@ def encode(image, kind="JPEG", **options):
 
 def photo(subject, number=0):
     """One of many different views of a scikit-image sample."""
-    whole, draw = picture(subject), random.Random(f"{subject}{number}")
+    whole = picture(subject)
+    draw = random.Random(f"{subject}{number}")
     width, height = (round(side * draw.uniform(0.6, 0.9)) for side in whole.size)
-    left, top = draw.randint(0, whole.width - width), draw.randint(0, whole.height - height)
+    left = draw.randint(0, whole.width - width)
+    top = draw.randint(0, whole.height - height)
     return encode(whole.crop((left, top, left + width, top + height)), quality=90)
 
 
@@ -59,9 +61,12 @@ def arrow(side, number):
     """Points "left" or "right", in a colour, size, place and background of its own."""
     draw = random.Random(f"{side}{number}")
     image = Image.new("RGB", (256, 256), tuple(draw.randint(170, 255) for _ in range(3)))
-    x, y, size = draw.randint(105, 150), draw.randint(90, 165), draw.uniform(60, 95)
+    x = draw.randint(105, 150)
+    y = draw.randint(90, 165)
+    size = draw.uniform(60, 95)
+    direction = 1 if side == "right" else -1
     outline = [(-1, -0.2), (0.2, -0.2), (0.2, -0.6), (1, 0), (0.2, 0.6), (0.2, 0.2), (-1, 0.2)]
-    corners = [(x + size * across * (1 if side == "right" else -1), y + size * down) for across, down in outline]
+    corners = [(x + size * across * direction, y + size * down) for across, down in outline]
     ImageDraw.Draw(image).polygon(corners, tuple(draw.randint(0, 140) for _ in range(3)))
     return encode(image, quality=90)
 
@@ -96,12 +101,28 @@ def program(name):
 
 
 def lacking(reason):
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    if os.environ.get("CI"):
+        pytest.fail(reason)
+    pytest.skip(reason)
 
 
 def geoshot(*arguments, **settings):
+    """Runs the command line to its end."""
     command = [sys.executable, "-m", "geoshot.app", *map(str, arguments)]
     return subprocess.run(command, env=environment(**QUICK | settings), capture_output=True, text=True, timeout=600)
+
+
+def worker_of(server):
+    """The process of the worker that this `geoshot serve` process runs, once there is one."""
+
+    def running():
+        for child in psutil.Process(server.pid).children():
+            with suppress(psutil.NoSuchProcess):
+                if "geoshot.app.worker" in child.cmdline():
+                    return child
+        return None
+
+    return eventually(running)
 
 
 class Api(httpx.Client):
@@ -115,9 +136,14 @@ class Api(httpx.Client):
     def enrol(self, name, images, wait=True):
         answer = self.post(f"{class_path(name)}/shots", files=as_files(images))
         assert answer.status_code == 202, answer.text
-        return answer.json() | ({"job": self.finished(answer.json()["job"])} if wait else {})
+        enrolled = answer.json()
+        if wait:
+            enrolled["job"] = self.finished(enrolled["job"])
+        return enrolled
 
     def finished(self, job, status="succeeded"):
+        """Waits for the job to end, with this status."""
+
         def ended():
             latest = self.get(f"/jobs/{job['id']}").json()
             return latest["finished_at"] and latest
@@ -135,6 +161,7 @@ class Api(httpx.Client):
         return [result["label"] for result in self.predict(images, **params)]
 
     def running(self, job):
+        """Waits until a worker has taken the job."""
         eventually(lambda: self.get(f"/jobs/{job['id']}").json()["status"] != "queued")
         return job
 
@@ -146,7 +173,8 @@ class Server:
     """`geoshot serve` on a free loopback port. Keyword arguments are settings."""
 
     def __init__(self, data_dir: Path, **settings):
-        self.data_dir, self.settings = data_dir, settings
+        self.data_dir = data_dir
+        self.settings = settings
         self.log = data_dir.with_name(f"{data_dir.name}.log")
         [self.port] = free_ports(1)
         self.url = f"http://127.0.0.1:{self.port}"
@@ -179,12 +207,7 @@ class Server:
         return Api(self.url, self.key, name)
 
     def worker(self):
-        def running():
-            children = psutil.Process(self.process.pid).children()
-            alive = (child for child in children if child.status() != psutil.STATUS_ZOMBIE)
-            return next((child for child in alive if "geoshot.app.worker" in child.cmdline()), None)
-
-        return eventually(running)
+        return worker_of(self.process)
 
     @contextmanager
     def paused_worker(self):

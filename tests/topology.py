@@ -18,10 +18,11 @@ from socketserver import BaseRequestHandler, UDPServer
 import httpx
 from huggingface_hub import hf_hub_download
 
+from geoshot.model.networks.hub import REVISIONS
 from helpers import environment, program
+from kept import ROOT
 from stack import Process
 
-ROOT = Path(__file__).parent.parent
 DOCKERFILE = (ROOT / "Dockerfile").read_text()
 
 
@@ -35,14 +36,20 @@ class Container(Process):
     """A service of geoshot's image. strace notes each address that it, its children or their native code turn to."""
 
     def __init__(self, service, folder, name, **variables):
+        self._service = service
         volumes = {volume["target"]: folder / volume["source"] for volume in service["volumes"]}
+        volumes["/home"] = folder / f"{name}-home"  # Each container has its own.
+        home = volumes["/home"] / "geoshot"
+        home.mkdir(parents=True)
 
         def moved(text):
+            """A path in the container becomes one in `folder`."""
             return re.sub(r"^/\w+", lambda top: str(volumes.get(top[0], top[0])), text)
 
-        of_image = dict(pair.split("=") for pair in re.search(r"^ENV (GEOSHOT_.*)", DOCKERFILE, re.M)[1].split())
+        pairs = " ".join(re.findall(r"^ENV (GEOSHOT_.*)", DOCKERFILE, re.M)).split()
+        of_image = dict(pair.split("=") for pair in pairs)
         given = {name: moved(value) for name, value in (of_image | service.get("environment", {})).items()}
-        self.variables = {"PATH": str(Path(sys.executable).parent), "HOME": str(folder)} | given | variables
+        self.variables = {"PATH": str(Path(sys.executable).parent), "HOME": str(home)} | given | variables
         self.url = "http://{GEOSHOT_HOST}:{GEOSHOT_PORT}".format_map(self.variables)
         self._trace = folder / f"{name}.trace"
         tracer = [program("strace"), "-f", "--seccomp-bpf", "-e", "trace=connect,sendto,sendmsg,sendmmsg", "-s0"]
@@ -53,7 +60,11 @@ class Container(Process):
         return answers(f"{self.url}/health/ready")
 
     def health_check(self, **variables):
-        command = json.loads(re.search(r"^HEALTHCHECK .* CMD (.*)", DOCKERFILE, re.M)[1])
+        """The exit status of the service's own check, or else of the image's."""
+        if "healthcheck" in self._service:
+            command = self._service["healthcheck"]["test"][1:]
+        else:
+            command = json.loads(re.search(r"^HEALTHCHECK .* CMD (.*)", DOCKERFILE, re.M)[1])
         return subprocess.run(command, env=self.variables | variables, capture_output=True).returncode
 
     def contacted(self):
@@ -67,7 +78,8 @@ class Nginx(Process):
         self.url = f"http://127.0.0.1:{port}"
         paths = "".join(f"{kind}_temp_path .;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
         main = f"daemon off; master_process off; pid pid; events {{}} http {{ {paths} access_log off;\n{server}}}"
-        (prefix := folder / name).mkdir()
+        prefix = folder / name
+        prefix.mkdir()
         (prefix / "nginx.conf").write_text(main)
         super().__init__([program("nginx"), "-p", prefix, "-c", "nginx.conf", "-e", "stderr"], prefix / "log")
 
@@ -96,13 +108,14 @@ def name_server(hosts):
 
 def model_hub(repository, requests):
     """Holds one model's real weights, and notes each request in `requests`."""
-    weights = Path(hf_hub_download(repository, "model.safetensors"))
+    weights = Path(hf_hub_download(repository, "model.safetensors", revision=REVISIONS[repository]))
 
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
             self.send_response(200)
-            for header in {"X-Repo-Commit": "0" * 40, "ETag": "1", "Content-Length": weights.stat().st_size}.items():
-                self.send_header(*header)
+            self.send_header("X-Repo-Commit", REVISIONS[repository])
+            self.send_header("ETag", "1")
+            self.send_header("Content-Length", weights.stat().st_size)
             self.end_headers()
 
         def do_GET(self):

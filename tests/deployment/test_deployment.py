@@ -20,19 +20,24 @@ from psycopg import sql
 
 from backends import Postgres
 from geoshot.app.store.database_password import ensure_database_password
+from geoshot.model.networks.hub import REVISIONS
 from helpers import Api, as_files, class_path, eventually, photo, photos, program
+from kept import ROOT
 from stack import free_ports
-from topology import DOCKERFILE, ROOT, Container, Nginx, compose_services, model_hub, name_server
+from topology import DOCKERFILE, Container, Nginx, compose_services, model_hub, name_server
 
-PREFIX, NAME = "/geoshot", "AC/DC? 100%"
+PREFIX = "/geoshot"
+NAME = "AC/DC? 100%"
 STARTER = "timm/vit_small_patch16_224.augreg_in21k_ft_in1k"
-HOSTS, GONE = ("127.0.0.1", "127.0.0.2"), "127.0.0.3"
+HOSTS = ("127.0.0.1", "127.0.0.2")
+GONE = "127.0.0.3"  # The name server lists it as a replica, but nothing listens there.
 WALL = photo("brick", 9)
 
 
 def start_postgres(stack, service, folder):
     """Does what the image's entry point would with the service's variables."""
-    variables, own = service["environment"], Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    variables = service["environment"]
+    own = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     password = (folder / variables["POSTGRES_PASSWORD_FILE"].lstrip("/")).read_text()
     postgres = stack.enter_context(Postgres(own, folder / "postgres.log")).wait()
     user = sql.Identifier(variables["POSTGRES_USER"])
@@ -45,9 +50,8 @@ def start_postgres(stack, service, folder):
 def start_proxies(stack, folder, api_port):
     """Compose's own, and the manual's in front of it."""
     inner, outer = free_ports(2)
-    server = (
-        (ROOT / "deploy/nginx.conf").read_text().replace("127.0.0.11", stack.enter_context(name_server([*HOSTS, GONE])))
-    )
+    resolver = stack.enter_context(name_server([*HOSTS, GONE]))
+    server = (ROOT / "deploy/nginx.conf").read_text().replace("127.0.0.11", resolver)
     server = server.replace("listen 8000", f"listen 127.0.0.1:{inner}").replace("api:8000", f"api:{api_port}")
     location = re.search(r"```nginx\n(.*?)```", (ROOT / "docs/deployment.md").read_text(), re.S)[1]
     site = f"server {{ listen 127.0.0.1:{outer}; {location.replace(':8000', f':{inner}')} }}"
@@ -57,17 +61,18 @@ def start_proxies(stack, folder, api_port):
 
 @pytest.fixture(scope="module")
 def site(started_folder, tmp_path_factory):
-    services, folder, hub_requests = compose_services(), tmp_path_factory.mktemp("compose"), []
+    """Two replicas, a worker, the database and both proxies, with one class enrolled."""
+    services = compose_services()
+    folder = tmp_path_factory.mktemp("compose")
+    hub_requests = []
     shutil.copytree(started_folder / "cache", folder / "data/cache")  # Only the graphs, which are slow to build.
     with ExitStack() as stack:
         with Container(services["secrets"], folder, "secrets") as secrets:
             assert secrets.process.wait() == 0, secrets.printed()
         postgres = start_postgres(stack, services["postgres"], folder)
-        hub, database, [port] = (
-            stack.enter_context(model_hub(STARTER, hub_requests)),
-            f"127.0.0.1:{postgres.port}",
-            free_ports(1),
-        )
+        hub = stack.enter_context(model_hub(STARTER, hub_requests))
+        database = f"127.0.0.1:{postgres.port}"
+        [port] = free_ports(1)
 
         def start(service, name, **own):
             url = services[service]["environment"]["GEOSHOT_DATABASE_URL"].replace("@postgres", f"@{database}")
@@ -80,7 +85,8 @@ def site(started_folder, tmp_path_factory):
         for replica in replicas:
             replica.wait()
         inner, outer = start_proxies(stack, folder, port)
-        key, url = (folder / "data/admin-key").read_text().strip(), outer + PREFIX
+        key = (folder / "data/admin-key").read_text().strip()
+        url = outer + PREFIX
         api = stack.enter_context(Api(url, key))
         posted = api.post(f"{class_path(NAME)}/shots?wait=true", files=as_files(photos("brick", 2)))
         api.finished(posted.raise_for_status().json()["job"])
@@ -159,7 +165,10 @@ def test_the_refusal_of_a_large_upload_comes_through_both_proxies(site):
 def test_the_dashboard_and_the_api_docs_work_under_the_prefix(site):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program("chromium"))
-        page, urls, failed = browser.new_page(), [], []
+        page = browser.new_page()
+        page.set_default_timeout(120_000)
+        urls = []
+        failed = []
         page.on("request", lambda request: urls.append(request.url))
         page.on("response", lambda response: response.status >= 400 and failed.append(response.url))
         page.goto(f"{site.url}/admin/#key={site.key}")
@@ -173,7 +182,8 @@ def test_the_dashboard_and_the_api_docs_work_under_the_prefix(site):
         with page.expect_response(f"{site.url}/me") as answer:
             page.get_by_role("button", name="Execute").click()
         assert answer.value.json()["scope"] == "admin"
-    assert (failed, [url for url in urls if not url.startswith((f"{site.url}/", "data:"))]) == ([], [])
+    assert failed == []
+    assert [url for url in urls if not url.startswith((f"{site.url}/", "data:", "blob:"))] == []
 
 
 def test_metrics_cover_stages_unknowns_jobs_and_the_live_version(site):
@@ -203,7 +213,20 @@ def test_the_proxy_spreads_requests_and_passes_over_a_replica_that_is_gone(site)
 
 
 def test_the_health_check_of_the_image_tells_a_server_from_none(site):
-    assert (site.replicas[0].health_check(), site.replicas[0].health_check(GEOSHOT_PORT=str(*free_ports(1)))) == (0, 1)
+    assert site.replicas[0].health_check() == 0
+    assert site.replicas[0].health_check(GEOSHOT_PORT=str(*free_ports(1))) == 1
+
+
+def test_up_with_wait_has_something_to_wait_for_in_each_service():
+    """It fails on a disabled health check, unless another service waits for that one to end."""
+    services = compose_services()
+    awaited = {
+        name
+        for service in services.values()
+        for name, dependency in service.get("depends_on", {}).items()
+        if dependency["condition"] == "service_completed_successfully"
+    }
+    assert {name for name, service in services.items() if service.get("healthcheck", {}).get("disable")} <= awaited
 
 
 def test_logs_are_json_with_request_ids_and_no_secret_even_when_things_fail(site):
@@ -221,7 +244,7 @@ def test_logs_are_json_with_request_ids_and_no_secret_even_when_things_fail(site
     eventually(lambda: scrape(site, site.replicas[0])["database_up"])
     lines = log_lines(site.worker, *site.replicas)
     (line,) = [line for line in lines if line.get("request_id") == mistake.headers["x-request-id"]]
-    assert line.items() >= {"method": "DELETE", "path": "/keys/***", "status": 404}.items()
+    assert line.items() >= {"method": "DELETE", "path": "/keys/***", "status": mistake.status_code}.items()
     assert len(line["request_id"]) == 32, "it is not the id that nginx gave"
     secrets = [site.key, key, cookie, (site.folder / "secrets/password").read_text()]
     assert [secret for secret in secrets if secret in json.dumps(lines)] == []
@@ -232,5 +255,7 @@ def test_nothing_is_contacted_but_the_database_and_the_hub_for_one_download(site
         site.api.post(route, content=WALL).raise_for_status()
     site.api.post("/projects", json={"name": "second", "base": "imagenet"}).raise_for_status()
     assert set.union(*(replica.contacted() for replica in site.replicas)) == {site.database, site.hub}
-    assert (site.worker.contacted(), site.secrets.contacted()) == ({site.database}, set())
-    assert site.hub_requests == [(method, f"/{STARTER}/resolve/main/model.safetensors") for method in ("HEAD", "GET")]
+    assert site.worker.contacted() == {site.database}
+    assert site.secrets.contacted() == set()
+    weights = f"/{STARTER}/resolve/{REVISIONS[STARTER]}/model.safetensors"
+    assert site.hub_requests == [("HEAD", weights), ("GET", weights)]

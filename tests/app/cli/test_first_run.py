@@ -1,17 +1,23 @@
 """The README's path, on a real server process with the real starter base."""
 
-import shutil
 import stat
 
 import httpx
 import psutil
+import pytest
 
 from helpers import Server, geoshot, photo, photos
 
 ESPRESSO = photo("coffee")
 
 
-def test_a_class_is_learnt_beside_imagenet_and_survives_a_restart_with_no_network_and_no_cache(data_dir, monkeypatch):
+def has_torch(process):
+    return any("libtorch" in library.path for library in process.memory_maps())
+
+
+@pytest.mark.slow
+def test_a_first_start_learns_a_class_beside_imagenet_and_restarts_with_no_network(tmp_path, monkeypatch):
+    data_dir = tmp_path / "data"
     with Server(data_dir) as server:
         api = server.api
         assert api.labels([ESPRESSO]) == ["espresso"]
@@ -24,13 +30,12 @@ def test_a_class_is_learnt_beside_imagenet_and_survives_a_restart_with_no_networ
         learnt = api.predict([ESPRESSO, photo("brick", 9)])
         assert [result["label"] for result in learnt] == ["espresso", "garden wall"]
         worker = server.worker()
-        for process, has_torch in ((psutil.Process(server.process.pid), False), (worker, True)):
-            assert any("libtorch" in library.path for library in process.memory_maps()) == has_torch
+        assert has_torch(worker)
+        assert not has_torch(psutil.Process(server.process.pid))
     assert server.process.returncode == 0
     assert not worker.is_running()
     assert server.key not in server.log.read_text()
 
-    shutil.rmtree(data_dir / "cache")
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_HOME", str(data_dir / "no hub cache"))
     with Server(data_dir, worker=False) as restarted:
@@ -47,7 +52,8 @@ def test_the_admin_key_is_for_its_owner_alone(server):
     assert stat.S_IMODE((server.data_dir / "admin-key").stat().st_mode) == 0o600
     printed = server.cli("key")
     assert printed.stdout == f"{server.key}\n"
-    assert f"{server.url}/admin/#key={server.key}" in printed.stderr
+    assert f"{server.url}/admin/#key=once_" in printed.stderr
+    assert server.key not in printed.stderr
 
 
 def test_the_starter_labels_are_unique(server):

@@ -2,16 +2,19 @@ import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import psutil
+import pytest
 
 from geoshot.app.store.tables import ShotRow
+from helpers import worker_of
 from stack import eventually, swatch
 from stores import on_sqlite, replica_of, rows
 
 
+@pytest.mark.slow
 @on_sqlite
 def test_sigterm_answers_the_requests_under_way_and_leaves_no_child(store):
-    begun, stopping = threading.Event(), threading.Event()
+    begun = threading.Event()
+    stopping = threading.Event()
 
     def slow_body():
         yield swatch("red", 1)[:100]
@@ -23,9 +26,8 @@ def test_sigterm_answers_the_requests_under_way_and_leaves_no_child(store):
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", replica.http.base_url.port))
 
-    with replica_of(store, worker=True) as replica, ThreadPoolExecutor(2) as pool:
-        [worker] = eventually(psutil.Process(replica.process.pid).children)
-        eventually(lambda: "geoshot.app.worker" in worker.cmdline())
+    with replica_of(store, worker=True, frozen_after=600) as replica, ThreadPoolExecutor(2) as pool:
+        worker = worker_of(replica.process)
         worker.suspend()  # So that the job never ends, and the worker cannot leave by itself.
         upload = pool.submit(replica.wait().http.post, "/predict", content=slow_body())
         assert begun.wait(60)
@@ -35,4 +37,6 @@ def test_sigterm_answers_the_requests_under_way_and_leaves_no_child(store):
         eventually(refuses_connections)
         stopping.set()
         assert upload.result().json()["results"][0]["top"][0]["label"] == "red"
-        assert (waiting.result().status_code, replica.process.wait(60), worker.is_running()) == (202, 0, False)
+        assert waiting.result().status_code == 202
+        assert replica.process.wait(60) == 0
+        assert not worker.is_running()

@@ -12,6 +12,8 @@ import pytest
 
 from stack import eventually
 
+pytestmark = pytest.mark.slow
+
 PRELUDE = """
 import os, signal, sys, threading, time
 from geoshot.app.process.watchdog import watchdog

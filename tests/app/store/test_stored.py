@@ -29,11 +29,16 @@ def originals(export):
         return sorted(hashlib.sha256(archive.read(name)).hexdigest() for name in images)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("release", ["0.1.0"])
-def test_a_data_folder_a_base_and_an_export_of_a_release_open_whole(release, tmp_path):
+def test_a_data_folder_a_base_and_an_export_of_a_release_open_whole(release, tmp_path, monkeypatch):
+    # The folder has no cache, so this also shows that graphs are built again with no network.
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "no hub cache"))
     with tarfile.open(STORED / f"{release}.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
-    expected, export = json.loads((tmp_path / "expected.json").read_text()), (tmp_path / "export.zip").read_bytes()
+    expected = json.loads((tmp_path / "expected.json").read_text())
+    export = (tmp_path / "export.zip").read_bytes()
     with Server(tmp_path / "data", base=tmp_path / "tiny.geoshot", device="cpu", precision="fp32") as server:
         api = server.api
         for path, answer in expected["answers"].items():
