@@ -16,6 +16,10 @@ class GoneError(DomainError):
     """There was such a thing, but it is no longer kept."""
 
 
+class DamagedError(GoneError):
+    """A stored file is missing, or is not what was stored."""
+
+
 class ConflictError(DomainError):
     """It cannot be done in the state that things are in."""
 

@@ -43,6 +43,7 @@ class Settings(BaseSettings):
 
     max_image_mb: float = Field(default=64, gt=0)
     max_megapixels: float = Field(default=250, gt=0, le=250)
+    max_decode_mb: float = Field(default=640, gt=0)
     max_request_images: int = Field(default=1000, gt=0)
     max_request_mb: float = Field(default=1000, gt=0)
     max_import_images: int = Field(default=100_000, gt=0)
@@ -53,6 +54,11 @@ class Settings(BaseSettings):
     kept_versions: int = Field(default=20, ge=2)
     cache_mb: float = Field(default=4000, ge=0)
     abandoned_after: float = Field(default=600, gt=0)
+    erase_every: float = Field(default=15, gt=0)
+    # This has to stay under the 30 seconds for which others wait for SQLite's write lock.
+    frozen_after: float = Field(default=20, gt=0)
+    hung_after: float = Field(default=900, gt=0)
+    health_file: Path | None = None
 
     @property
     def cache_dir(self) -> Path:
@@ -72,6 +78,10 @@ class Settings(BaseSettings):
         if self.backbone is None or self.backbone in STARTER_BACKBONES:
             return self.backbone
         raise InputError(f"A starter's backbone is {' or '.join(STARTER_BACKBONES)}, and not {self.backbone!r}.")
+
+    @property
+    def has_database(self) -> bool:
+        return self.database_url is not None or (self.data_dir / "geoshot.db").is_file()
 
     @property
     def database(self) -> str:
@@ -119,7 +129,7 @@ def validated[Model: BaseModel](model: type[Model], values: dict[str, Any], sour
 
 
 def warn_of_mistyped_variables(options: set[str]) -> None:
-    """No error, as Kubernetes sets variables with our prefix for a service named geoshot."""
+    """No error, since another program may have set variables with our prefix."""
     known = [PREFIX + name.upper() for name in (*Settings.model_fields, *options)]
     for name in os.environ:
         if name.startswith(PREFIX) and name not in known:

@@ -1,12 +1,14 @@
 """Puts the commands together. Each imports what it needs only when it runs, so that --help is instant."""
 
 import os
+import re
 import sys
 from typing import Any
 
 import typer
 
 from geoshot.app.cli.backup import backup
+from geoshot.app.cli.check import check
 from geoshot.app.cli.key import key
 from geoshot.app.cli.offline.evaluate import evaluate
 from geoshot.app.cli.offline.search_loss import search_loss
@@ -21,6 +23,8 @@ from geoshot.app.cli.serve import serve
 from geoshot.app.cli.worker import worker
 from geoshot.model.errors import GpuError, InputError
 
+_SERVICE_LINK = re.compile(r"GEOSHOT_(\w+_)?(PORT=(tcp|udp|sctp)://|SERVICE_(HOST|PORT)|PORT_\d+_(TCP|UDP|SCTP)).*")
+
 COMMANDS: dict[str, Any] = {
     "serve": serve,
     "worker": worker,
@@ -28,6 +32,7 @@ COMMANDS: dict[str, Any] = {
     "secrets": secrets,
     "backup": backup,
     "restore": restore,
+    "check": check,
     "train": train,
     "search-loss": search_loss,
     "evaluate": evaluate,
@@ -42,10 +47,18 @@ def main() -> None:
     # NumPy's products here are small, and its idle threads would spin on the cores that the network needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # The hub is asked for weights, and told nothing more.
+    _drop_service_links()
     try:
         _command_line()()
     except (GpuError, InputError, OSError) as error:
         sys.exit(f"Error: {error}")
+
+
+def _drop_service_links() -> None:
+    """Kubernetes describes a service named geoshot to every pod, in variables such as GEOSHOT_PORT=tcp://10.0.0.1:80."""
+    for name, value in list(os.environ.items()):
+        if _SERVICE_LINK.fullmatch(f"{name}={value}"):
+            del os.environ[name]
 
 
 def _command_line() -> Any:

@@ -32,7 +32,8 @@ class DrainingServer(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         asyncio.get_running_loop().call_later(_WAIT_FOR_JOBS, self._services.leaving.set)
         # A thread cannot be cancelled, and a long import would keep the process. Stopping dead loses nothing stored.
-        (deadline := threading.Timer(DRAIN_SECONDS, _cut_off)).daemon = True
+        deadline = threading.Timer(DRAIN_SECONDS, _cut_off)
+        deadline.daemon = True
         deadline.start()
         await super().shutdown(sockets)
 

@@ -1,6 +1,5 @@
 """Turns every error into an RFC 9457 problem document, or under /v2 into that protocol's own form."""
 
-import errno
 import json
 import logging
 from http import HTTPStatus
@@ -17,7 +16,7 @@ from starlette.types import Scope
 from geoshot.app.errors import ConflictError, GoneError, InDoubtError, NotFoundError, UnavailableError
 from geoshot.app.http.errors import HttpError
 from geoshot.app.process.memory import is_out_of_memory
-from geoshot.app.store.database import is_full
+from geoshot.app.store.reserve import is_disk_full
 from geoshot.model.errors import InputError, LimitError
 
 logger = logging.getLogger(__name__)
@@ -49,7 +48,7 @@ def as_http_error(error: Exception) -> HttpError:
         return HttpError(422, f"{'; '.join(problems)}.{hint}")
     if isinstance(error, ClientDisconnect):
         return HttpError(400, "The connection closed before the body was complete.")
-    if (isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)) or is_full(error):
+    if is_disk_full(error):
         return HttpError(507, "The server's disk is full.")
     if is_out_of_memory(error):
         logger.warning("%s", error)

@@ -10,6 +10,7 @@ from geoshot.app.http.routes import (
     history,
     predict,
     projects,
+    quality,
     review,
     shots,
     transfer,
@@ -19,7 +20,7 @@ from geoshot.app.http.routes import (
 
 def include_routes(app: FastAPI) -> None:
     """A project's routes exist twice: as they are for the default project, and under /projects/{project} for any."""
-    in_project = (predict, shots, classes, history, review, transfer, base)
+    in_project = (predict, shots, classes, history, quality, review, transfer, base)
     for module in in_project:
         app.include_router(module.router)
     for module in in_project:

@@ -12,17 +12,20 @@ from functools import partial
 
 import uvicorn
 
-from geoshot.app.admin_key import url_of
+from geoshot.app.admin_key import login_link, url_of
 from geoshot.app.http.api import create_app
 from geoshot.app.http.draining import DrainingServer
 from geoshot.app.http.services import Services
 from geoshot.app.process import children
 from geoshot.app.process.background import logged, repeat
 from geoshot.app.process.supervisor import Supervisor
+from geoshot.app.process.watchdog import watchdog
+from geoshot.app.projects.erasure import erase
 from geoshot.app.projects.lifecycle import DEFAULT
 from geoshot.app.settings import Settings
+from geoshot.app.store import caches
+from geoshot.app.store.reserve import keep_reserve
 from geoshot.app.store.store import Store
-from geoshot.app.worker.housekeeping import trim_caches
 from geoshot.model.errors import InputError
 from geoshot.model.files import write_atomically
 
@@ -30,15 +33,16 @@ logger = logging.getLogger(__name__)
 
 
 def serve(settings: Settings) -> None:
+    watchdog.start(settings.frozen_after, settings.hung_after, settings.log_format)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # uvicorn raises it again once requests have drained.
     with _bind(settings) as listener:
-        store, supervisor = Store.open(settings), Supervisor(settings)
+        store = Store.open(settings)
+        supervisor = Supervisor(settings)
         try:
             if settings.worker:
                 supervisor.start()
-            else:
-                repeat(lambda: trim_caches(store), 60)
             services = Services.start(store)
+            _start_chores(services)
             config = uvicorn.Config(
                 create_app(services),
                 root_path=settings.root_path,
@@ -49,9 +53,6 @@ def serve(settings: Settings) -> None:
                 server_header=False,
                 timeout_keep_alive=75,  # Longer than a proxy's, so that it never reuses a connection as it closes.
             )
-            if platform.libc_ver()[0] == "glibc":
-                # It keeps what each thread has freed, so memory would climb with every version and large photo.
-                repeat(partial(ctypes.CDLL(None).malloc_trim, 0), 5)
             gc.freeze()  # What start-up made lasts, and scanning it again would stall requests.
             listener.listen(config.backlog)
             _announce(services, url_of(settings.host, listener.getsockname()[1]) + settings.root_path)
@@ -59,6 +60,18 @@ def serve(settings: Settings) -> None:
         finally:
             supervisor.stop()
             children.kill_all()
+
+
+def _start_chores(services: Services) -> None:
+    """These run here and not in the worker, since they must be done on time even while there is no worker."""
+    store = services.store
+    repeat(lambda: erase(store), store.settings.erase_every)
+    repeat(lambda: keep_reserve(store), 5)
+    repeat(lambda: services.reports.keep_up(services.live.projects.values()), 1)
+    caches.keep_tidy(store)
+    if platform.libc_ver()[0] == "glibc":
+        # It keeps what each thread has freed, so memory would climb with every version and large photo.
+        repeat(partial(ctypes.CDLL(None).malloc_trim, 0), 5)
 
 
 def _bind(settings: Settings) -> socket.socket:
@@ -77,14 +90,15 @@ def _bind(settings: Settings) -> socket.socket:
 
 
 def _announce(services: Services, url: str) -> None:
-    data_dir, snapshot = services.store.settings.data_dir, services.live.projects[DEFAULT]
-    runtime = snapshot.base.runtime
+    data_dir = services.store.settings.data_dir
     logged(lambda: write_atomically(data_dir / "url", url.encode()))  # A full disk need not stop predictions.
-    logger.info(
-        "Serving at %s on %s in %s: the base %s, %d enrolled classes, data in %s",
-        *(url, runtime.device, runtime.report.precision, snapshot.base.name, len(snapshot.names), data_dir),
-    )
+    details = ""
+    if snapshot := services.live.projects.get(DEFAULT):
+        runtime = snapshot.base.runtime
+        details = f" on {runtime.device} in {runtime.report.precision}"
+        details += f": the base {snapshot.base.name}, {len(snapshot.names)} enrolled classes"
+    logger.info("Serving at %s%s, data in %s", url, details, data_dir)
     if sys.stdout.isatty():  # Never into a log file.
         key = services.keys.admin_key
-        print(f"\nDashboard:  {url}/admin/#key={key}")
+        print(f"\nDashboard:  {login_link(url, key)}")
         print(f"Try it:     curl -H 'Authorization: Bearer {key}' -F files=@photo.jpg {url}/predict\n", flush=True)

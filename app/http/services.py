@@ -9,6 +9,7 @@ from geoshot.app.projects.reviews import Reviews
 from geoshot.app.serving.live import LiveProjects
 from geoshot.app.serving.metrics import Metrics
 from geoshot.app.serving.predictor import Predictor
+from geoshot.app.serving.quality.reports import Reports
 from geoshot.app.store.store import Store
 from geoshot.model.graphs.devices import start_on_device
 from geoshot.model.graphs.sessions import Device
@@ -22,6 +23,7 @@ class Services:
     metrics: Metrics
     predictor: Predictor
     reviews: Reviews
+    reports: Reports
     # Set when the server is stopping, and requests should wait for no job any longer.
     leaving: threading.Event = field(default_factory=threading.Event)
 
@@ -36,7 +38,7 @@ class Services:
             return live
 
         live = start_on_device(store.settings.device, start_live)
-        metrics = Metrics(live)
-        return cls(
-            store, keys, live, metrics, Predictor(store.settings, live.device, live.cores, metrics), Reviews(store)
-        )
+        reports = Reports(store)
+        metrics = Metrics(live, reports)
+        predictor = Predictor(store.settings, live.loader.device, live.loader.cores, metrics)
+        return cls(store, keys, live, metrics, predictor, Reviews(store), reports)

@@ -8,12 +8,13 @@ from sqlalchemy import select
 from sqlalchemy.exc import IntegrityError
 
 from geoshot.app.errors import ConflictError
-from geoshot.app.projects import bases, catalogue, jobs
+from geoshot.app.projects import bases, holds, jobs
 from geoshot.app.projects.versions import recipe_of
-from geoshot.app.store import trash
-from geoshot.app.store.files import file_digest, review_file
+from geoshot.app.store import caches, trash
+from geoshot.app.store.files import file_digest, review_file, shot_file
+from geoshot.app.store.reserve import works_on_a_full_disk
 from geoshot.app.store.store import Store
-from geoshot.app.store.tables import BaseRow, ProjectRow, ReviewRow, ShotRow, VersionRow
+from geoshot.app.store.tables import BaseRow, ProjectRow, ReviewRow, ShotRow, TestPhotoRow, VersionRow
 from geoshot.model.base import read_base
 from geoshot.model.starters import STARTERS, StarterBackbone
 
@@ -25,7 +26,8 @@ DEFAULT = "default"
 def create_project(store: Store, name: str, base_id: str) -> ProjectRow:
     try:
         with store.database.write() as session:
-            session.add(project := ProjectRow(name=name, base_id=base_id))
+            project = ProjectRow(name=name, base_id=base_id)
+            session.add(project)
             session.flush()
             session.add(VersionRow(project_id=project.id, number=0, base_id=base_id))
     except IntegrityError:
@@ -43,7 +45,10 @@ def prepare_default_project(store: Store) -> None:
     with store.database.alone("base"):
         with store.database.read() as session:
             project = session.scalar(select(ProjectRow).filter_by(name=DEFAULT))
-        option = given if given is None or given in STARTERS else file_digest(read_base(Path(given)).path)
+        option = given
+        if given and given not in STARTERS:
+            option = file_digest(read_base(Path(given)).path)
+            bases.mend_from_file(store, Path(given), option)
         if project is None:
             option = option or "imagenet"
             project = create_project(store, DEFAULT, _base_named(store, given or option, backbone))
@@ -80,19 +85,33 @@ def _base_named(store: Store, base: str, backbone: StarterBackbone | None) -> st
 def change_project(store: Store, project_id: str, changes: dict[str, Any]) -> None:
     with store.database.change(project_id) as (session, project):
         recipe = recipe_of(project)
+        publish = project.publish
         for name, value in changes.items():
             setattr(project, name, value)
         if recipe_of(project) != recipe:
             jobs.request_job(session, project_id)
+        if (publish, project.publish) == ("manual", "auto"):
+            holds.stop_waiting_for_approval(session, project)
 
 
+@works_on_a_full_disk
 def delete_project(store: Store, project_id: str) -> None:
+    """With all that it holds, and the trained bases that only it has used."""
     with store.database.change(project_id) as (session, project):
         if project.name == DEFAULT:
             raise ConflictError("The default project cannot be deleted.")
-        shots = list(session.scalars(select(ShotRow).filter_by(project_id=project_id)))
-        files = [*map(review_file, session.scalars(select(ReviewRow.id).filter_by(project_id=project_id)))]
-        files += filter(None, session.scalars(select(VersionRow.file).filter_by(project_id=project_id)))
-        trash.add(session, files + catalogue.files_of(shots))
+
+        def values_of(column: Any) -> list[Any]:
+            return list(session.scalars(select(column).filter_by(project_id=project_id).where(column.is_not(None))))
+
+        trash.add(session, map(shot_file, values_of(ShotRow.id) + values_of(TestPhotoRow.id)))
+        trash.add(session, map(review_file, values_of(ReviewRow.id)))
+        trash.add(session, values_of(VersionRow.file))
+        trash.request_erasure(session, project_id)
+        digests = values_of(ShotRow.digest) + values_of(TestPhotoRow.digest) + values_of(ReviewRow.digest)
+        its_bases = {project.base_id, *values_of(VersionRow.base_id)}
         session.delete(project)
-    catalogue.remove_files(store, shots)
+        session.flush()
+        bases.remove_unused(session, BaseRow.id.in_(its_bases))
+    trash.empty(store)
+    caches.forget(store.settings, digests)

@@ -13,7 +13,7 @@ from sqlalchemy import Select, delete, select
 
 from geoshot.app.errors import NotFoundError
 from geoshot.app.process.background import logged
-from geoshot.app.projects import catalogue
+from geoshot.app.projects import shots
 from geoshot.app.store import caches, trash
 from geoshot.app.store.database import page
 from geoshot.app.store.files import review_file
@@ -80,12 +80,12 @@ class Reviews:
             raise NotFoundError(f"There is no photo {review_id!r} to review. It may have been labelled or discarded.")
         return row
 
-    def settle(self, project_id: str, review_id: str, class_name: str | None) -> catalogue.Added:
+    def settle(self, project_id: str, review_id: str, class_name: str | None) -> shots.Added:
         """Make it a shot of the class, or a negative."""
         row = self.find(project_id, review_id)
         with Staging(self._store) as area:
             staged = area.stage(class_name, row.filename, self._store.read_photo(review_file(row.id)))
-            added = catalogue.add_shots(area, project_id, [staged])
+            added = shots.add_shots(area, project_id, [staged])
         logged(lambda: self.dismiss([row]))  # The shot is stored, so the answer must not be a refusal.
         return added
 

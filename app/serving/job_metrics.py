@@ -21,8 +21,10 @@ _OVERLAP = timedelta(minutes=5)
 
 class JobMetrics:
     def __init__(self, store: Store) -> None:
-        self._store, self._scraping = store, threading.Lock()
-        self._since, self._counted = now(), set[str]()
+        self._store = store
+        self._scraping = threading.Lock()
+        self._since = now()
+        self._counted: set[str] = set()
         self._times = Histogram("geoshot_job_seconds", "How long jobs ran", ["status"], buckets=_BUCKETS, registry=None)
         for status in ("succeeded", "failed", "cancelled"):
             self._times.labels(status)
@@ -47,7 +49,8 @@ class JobMetrics:
         for job in ended:
             if job.started_at and job.id not in self._counted:
                 self._times.labels(job.status).observe((job.finished_at - job.started_at).total_seconds())
-        self._since, self._counted = max(self._since, now() - _OVERLAP), {job.id for job in ended}
+        self._since = max(self._since, now() - _OVERLAP)
+        self._counted = {job.id for job in ended}
 
 
 def _queue(session: Session) -> Iterator[Metric]:

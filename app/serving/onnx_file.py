@@ -1,4 +1,4 @@
-"""Has the builder write a version, as it would be served now, to one ONNX file."""
+"""Has the builder write a snapshot to one ONNX file."""
 
 import json
 import threading
@@ -7,22 +7,14 @@ from tempfile import TemporaryDirectory
 
 from geoshot.app.errors import ConflictError, UnavailableError
 from geoshot.app.process.builder import run_builder
-from geoshot.app.projects.versions import find_version, recipe_of
-from geoshot.app.serving.live import LiveProjects
 from geoshot.app.serving.snapshot import Snapshot
+from geoshot.app.store.store import Store
 
 _one_at_a_time = threading.Lock()
 
 
-def build(live: LiveProjects, snapshot: Snapshot, number: int, fp32: bool) -> tuple[TemporaryDirectory[str], Path]:
-    settings = live.store.settings
-    if number != snapshot.version.number:
-        with live.store.database.read() as session:
-            row = find_version(session, snapshot.project.id, number)
-        shots = [shot for group in snapshot.shots.values() for shot in group]
-        snapshot = live.join(
-            snapshot.project, live.load_version(row, recipe_of(snapshot.project)), snapshot.names, shots
-        )
+def build(store: Store, snapshot: Snapshot, fp32: bool) -> tuple[TemporaryDirectory[str], Path]:
+    settings = store.settings
     if not snapshot.labels:
         raise ConflictError("There is no class to export yet.")
     if not _one_at_a_time.acquire(timeout=30):
@@ -32,14 +24,16 @@ def build(live: LiveProjects, snapshot: Snapshot, number: int, fp32: bool) -> tu
         request = {
             "labels": snapshot.labels,
             "names": snapshot.names,
-            "version": number,
+            "version": snapshot.version.number,
             "threshold": snapshot.threshold,
             "novel_prior": snapshot.project.novel_prior,
             "fp32": fp32,
         }
         Path(folder.name, "request.json").write_text(json.dumps(request))
         Path(folder.name, "novel").write_bytes(snapshot.novel.to_bytes())
-        run_builder(settings, "onnx", live.store.base(snapshot.base.id).path, folder.name, device=live.device)
+        run_builder(
+            settings, "onnx", store.base(snapshot.base.id).path, folder.name, device=snapshot.base.runtime.device
+        )
     finally:
         _one_at_a_time.release()
     return folder, Path(folder.name, "model.onnx")

@@ -23,7 +23,7 @@ from geoshot.app.store.tables import ProjectRow, Table
 from geoshot.model.errors import InputError
 
 # These describe one deployment at one moment, and would mislead another.
-_LEFT_OUT = ("deployment", "posts", "trash", "workers")
+_LEFT_OUT = ("deployment", "logins", "posts", "trash", "workers")
 _PASSES = 50
 _TRANSFERS = 8
 
@@ -47,7 +47,7 @@ class Copied:
 
 
 def back_up(settings: Settings, folder: Path) -> Copied:
-    if settings.database_url is None and not (settings.data_dir / "geoshot.db").is_file():
+    if not settings.has_database:
         raise InputError(f"There is nothing to back up in {settings.data_dir}. See --data-dir and --database-url.")
     with _opened(settings) as source, _opened(_in_folder(settings, folder)) as target:
         return copy(source, target)
@@ -79,8 +79,9 @@ def copy(source: Store, target: Store) -> Copied:
             results = dict(zip(keys, pool.map(partial(_copy_file, source, target, wanted), keys), strict=True))
         intact |= {key: result for key, result in results.items() if result is not None}
         # A file that is gone was deleted since the rows were read, unless later rows still want it.
-        before, missing = missing, wanted.keys() - intact.keys()
-        if missing <= before:
+        missing_before = missing
+        missing = wanted.keys() - intact.keys()
+        if missing <= missing_before:
             break
     else:
         raise InputError("Shots are being deleted faster than they can be copied. Try again later.")
@@ -105,9 +106,9 @@ def _read_rows(source: Store) -> Rows:
 def _files_of(rows: Rows) -> dict[str, str | None]:
     """With the digest of each, where that is known."""
     return (
-        {version["file"]: None for version in rows["versions"] if version["file"]}
+        {version["file"]: version["digest"] for version in rows["versions"] if version["file"]}
         | {base_file(base["id"]): base["digest"] for base in rows["bases"] if base["digest"]}
-        | {shot_file(shot["id"]): shot["digest"] for shot in rows["shots"]}
+        | {shot_file(shot["id"]): shot["digest"] for shot in rows["shots"] + rows["test_photos"]}
         | {review_file(review["id"]): review["digest"] for review in rows["reviews"]}
     )
 

@@ -18,17 +18,17 @@ from sqlalchemy.orm import Session
 
 from geoshot.app.errors import InDoubtError, UnavailableError
 from geoshot.app.process.background import logged
-from geoshot.app.store import trash
-from geoshot.app.store.database import OUTAGES, REQUEST_PATIENCE, patiently
+from geoshot.app.store import caches, trash
+from geoshot.app.store.damage import mend_from
+from geoshot.app.store.database import OUTAGES, REQUEST_PATIENCE, in_batches, patiently
 from geoshot.app.store.files import is_partial, post_marker, shot_file
 from geoshot.app.store.store import Store
-from geoshot.app.store.tables import PostRow, ShotRow, new_id, now
+from geoshot.app.store.tables import PostRow, ShotRow, TestPhotoRow, new_id, now
 
 logger = logging.getLogger(__name__)
 
 
 _ID_LENGTH = 26
-_AT_ONCE = 1000
 _TOO_SLOW = "The post stalled for so long that it was given up (GEOSHOT_ABANDONED_AFTER). Nothing was stored."
 _NO_DATABASE = "The database is not available. Nothing was stored."
 
@@ -47,12 +47,14 @@ class Staging:
     """Files go to the store before their rows, so that a row never lacks its file."""
 
     def __init__(self, store: Store) -> None:
-        self.store, self.id = store, new_id()[:_ID_LENGTH]
+        self.store = store
+        self.id = new_id()[:_ID_LENGTH]
         # A request that is cut off discards while its other threads may still stage or commit.
-        self._lock, self._closed = threading.Lock(), False
+        self._lock = threading.Lock()
+        self._closed = False
         self._renewed: float | None = None
         self._begun: list[str] = []
-        self._written: list[str] = []
+        self._written: list[Staged] = []
 
     def __enter__(self) -> Staging:
         return self
@@ -63,13 +65,17 @@ class Staging:
     def stage(self, class_name: str | None, filename: str, data: bytes) -> Staged:
         with self._lock:
             self._keep_open()
-            self._begun.append(shot_id := f"{self.id}{len(self._begun):06x}")
+            shot_id = f"{self.id}{len(self._begun):06x}"
+            self._begun.append(shot_id)
         self.store.files.put(shot_file(shot_id), data)
-        self._written.append(shot_id)
-        return Staged(shot_id, class_name, filename, hashlib.sha256(data).hexdigest())
+        staged = Staged(shot_id, class_name, filename, hashlib.sha256(data).hexdigest())
+        self._written.append(staged)
+        caches.note_staged(self.store.settings, self.id, staged.digest)
+        return staged
 
     def commit[Result](self, project_id: str, insert: Callable[[Session], Result]) -> Result:
-        """All or nothing. Files that `insert` gives no row are removed."""
+        """All or nothing. Files that `insert` gives no row are removed, after they have mended any damaged twin."""
+        mend_from(self.store, project_id, self._written)
         with self._lock:
             self._keep_open()
             try:
@@ -90,9 +96,11 @@ class Staging:
     def discard(self) -> None:
         """Of no effect after a commit. What it cannot remove is left to the sweep."""
         with self._lock:
-            is_open, self._closed = self._renewed is not None and not self._closed, True
+            is_open = self._renewed is not None and not self._closed
+            self._closed = True
             if is_open:
                 logged(self._remove)
+            caches.staged_list(self.store.settings, self.id).unlink(missing_ok=True)
 
     def _keep_open(self) -> None:
         if self._closed:
@@ -129,13 +137,14 @@ class Staging:
             raise UnavailableError(_NO_DATABASE)
 
     def _with_rows(self, session: Session) -> set[str]:
-        batches = (self._begun[at : at + _AT_ONCE] for at in range(0, len(self._begun), _AT_ONCE))
-        return {found for ids in batches for found in session.scalars(select(ShotRow.id).where(ShotRow.id.in_(ids)))}
+        tables = (ShotRow, TestPhotoRow)
+        return {found for table in tables for found in in_batches(session, select(table.id), table.id, self._begun)}
 
     def _remove(self) -> None:
-        settled = len(self._written) == len(self._begun)  # A write that is running, or timed out, may yet land.
+        # A write that is still running, or that timed out, may yet land. The sweep then has to find the post open.
+        all_landed = len(self._written) == len(self._begun)
         self.store.files.delete(map(shot_file, self._begun))
-        if settled:
+        if all_landed:
             self.store.files.delete([post_marker(self.id)])
             with self.store.database.write() as session:
                 _close(session, self.id)
@@ -148,7 +157,8 @@ def sweep(store: Store) -> None:
         abandoned = list(session.scalars(select(PostRow.id).where(PostRow.renewed_at < now() - limit)))
     if not abandoned:
         return
-    marked, files = {key for key, _ in store.files.listing("posts")}, list(store.files.listing("shots"))
+    marked = {key for key, _ in store.files.listing("posts")}
+    files = list(store.files.listing("shots"))
     for post_id in abandoned:
         own = [key for key, _ in files if key.startswith(shot_file(post_id))]
         own += [key for key, written in files if is_partial(key) and written < now() - limit / 2]

@@ -1,21 +1,32 @@
-"""Everything that lasts: the database and the stored files."""
+"""Everything that lasts: the database and the stored files. A file is checked against its digest when it is read."""
 
+import hashlib
 from contextlib import nullcontext
 from dataclasses import dataclass
+from typing import Protocol
 
 from obstore.exceptions import BaseError as StorageError
 from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
-from geoshot.app.errors import NotFoundError
+from geoshot.app.errors import DamagedError, NotFoundError
 from geoshot.app.settings import Settings
 from geoshot.app.store.database import Database
-from geoshot.app.store.files import OWNER_FILE, FileStore, base_file, file_digest, shot_file
+from geoshot.app.store.files import OWNER_FILE, FileStore, base_file, has_digest, shot_file
 from geoshot.app.store.tables import BaseRow, DeploymentRow
 from geoshot.model.base import Base, read_base
 from geoshot.model.errors import InputError
-from geoshot.model.version import Shot
+
+
+class Photo(Protocol):
+    """A shot or a test photo."""
+
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def digest(self) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -43,13 +54,34 @@ class Store:
 
     def base(self, base_id: str, session: Session | None = None) -> Base:
         """A caller that holds a lock gives its `session`, as all other connections may be waiting for that lock."""
+        with nullcontext(session) if session else self.database.read() as reader:
+            row = reader.get_one(BaseRow, base_id)
         path = self.files.local_path(base_file(base_id))
-        if self.files.is_remote:  # A cached copy may be damaged where only its digest would show it.
-            with nullcontext(session) if session else self.database.read() as reader:
-                digest = reader.get_one(BaseRow, base_id).digest
-            if file_digest(path) != digest:
-                self.files.local_path(base_file(base_id), fresh=True)
+        if self.files.is_remote and not has_digest(path, row.digest):
+            self.files.download(base_file(base_id))
+        if not has_digest(path, row.digest):
+            raise self._damaged(f"The base {row.name!r}")
         return read_base(path)
+
+    def read_checked(self, key: str, digest: str | None, subject: str) -> bytes:
+        """With `digest` None, only a file that is missing counts as damaged."""
+        try:
+            data = self.files.get(key)
+        except FileNotFoundError:
+            raise self._damaged(subject) from None
+        if digest not in (None, hashlib.sha256(data).hexdigest()):
+            raise self._damaged(subject)
+        return data
+
+    def read_shot(self, photo: Photo) -> bytes:
+        return self.read_checked(shot_file(photo.id), photo.digest, f"The photo {photo.id}")
+
+    def is_intact(self, photo: Photo) -> bool:
+        try:
+            self.read_shot(photo)
+        except DamagedError:
+            return False
+        return True
 
     def read_photo(self, key: str) -> bytes:
         """For a request, which may race with the photo's deletion."""
@@ -58,25 +90,35 @@ class Store:
         except FileNotFoundError:
             raise NotFoundError("The image is no longer stored.") from None
 
-    def read_shot(self, shot: Shot) -> bytes:
-        return self.files.get(shot_file(shot.id))
+    def _damaged(self, subject: str) -> DamagedError:
+        # This raises if the whole store is missing, as when a disk is not mounted. That is an outage, not damage.
+        self.files.get(OWNER_FILE)
+        return DamagedError(f"{subject} has lost its file, or the file is damaged. See `geoshot check`.")
 
     def _bind(self) -> None:
         """Rows and files belong together. Apart, shots would be lost to other replicas, or tidied away as leftovers."""
         with self.database.write() as session:
             deployment = session.scalar(select(DeploymentRow)) or session.merge(DeploymentRow())
         try:
-            owner = self.files.get(OWNER_FILE).decode()
+            owner = self.files.get(OWNER_FILE).decode(errors="replace")
         except FileNotFoundError:
             owner = None
+        if owner == deployment.id and deployment.bound:
+            return
         where = self.settings.storage_url or self.settings.data_dir / "files"
-        if owner not in (None, deployment.id):
+        is_new = owner in (None, deployment.id) and not deployment.bound
+        if not is_new and not self._holds_our_bases():
+            if owner is None:
+                raise InputError(
+                    f"This database's files are not in {where}. All replicas and workers need the same --storage-url."
+                )
             raise InputError(f"The files in {where} belong to another database. See --database-url and --storage-url.")
-        if deployment.bound and owner is None:
-            raise InputError(
-                f"This database's files are not in {where}. All replicas and workers need the same --storage-url."
-            )
-        if not deployment.bound:
-            self.files.put(OWNER_FILE, deployment.id.encode())
-            with self.database.write() as session:
-                session.get_one(DeploymentRow, deployment.id).bound = True
+        self.files.put(OWNER_FILE, deployment.id.encode())
+        with self.database.write() as session:
+            session.get_one(DeploymentRow, deployment.id).bound = True
+
+    def _holds_our_bases(self) -> bool:
+        """Then the store is ours after all, and it is only its owner file that was lost or damaged."""
+        with self.database.read() as session:
+            ours = {base_file(base_id) for base_id in session.scalars(select(BaseRow.id))}
+        return any(key in ours for key, _ in self.files.listing("bases"))

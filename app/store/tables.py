@@ -243,6 +243,16 @@ class ReviewRow(Table):
     created_at: Mapped[Created]
 
 
+class DiscardRow(Table):
+    """A photo that was discarded in Review, and is not kept for review again."""
+
+    __tablename__ = "discards"
+
+    project_id: Mapped[ProjectId] = mapped_column(primary_key=True)
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    created_at: Mapped[Created]
+
+
 class WorkerRow(Table):
     __tablename__ = "workers"
 

@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from geoshot.app.process.background import logged
 from geoshot.app.store.store import Store
-from geoshot.app.store.tables import JobRow, TrashRow
+from geoshot.app.store.tables import ErasureRow, JobRow, TrashRow
 
 _AT_ONCE = 1000
 
@@ -15,6 +15,11 @@ _AT_ONCE = 1000
 def add(session: Session, keys: Iterable[str], needed_by: str | None = None) -> None:
     """They stay for as long as the job `needed_by` runs."""
     session.add_all(TrashRow(key=key, needed_by=needed_by) for key in keys)
+
+
+def request_erasure(session: Session, project_id: str) -> None:
+    """Have `projects/erasure.py` remove the traces of what this transaction deletes."""
+    session.add(ErasureRow(project_id=project_id))
 
 
 def empty(store: Store) -> None:

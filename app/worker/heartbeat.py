@@ -15,7 +15,10 @@ class Heartbeat:
     """Silence is counted in this worker's own beats. So neither unequal clocks nor an outage make others look dead."""
 
     def __init__(self, store: Store, worker_id: str, device: str) -> None:
-        self._store, self._id, self._device = store, worker_id, device
+        self._store = store
+        self._id = worker_id
+        self._device = device
+        # For how many of our own beats each worker's last sign has stayed the same.
         self._missed: dict[tuple[str, datetime], int] = {}
 
     def beat(self) -> None:

@@ -1,11 +1,13 @@
 """The worker process: hands jobs to DBOS, runs them, and takes over from workers that have gone silent."""
 
+import itertools
 import logging
 import os
 import signal
 import socket
 import time
 import uuid
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -14,8 +16,10 @@ from sqlalchemy import select
 
 from geoshot.app.admin_key import folder_id
 from geoshot.app.process.background import logged, repeat
+from geoshot.app.process.watchdog import watchdog
 from geoshot.app.projects import jobs
 from geoshot.app.settings import Settings
+from geoshot.app.store import caches
 from geoshot.app.store.database import POSTGRESQL_TIMEOUTS, patiently
 from geoshot.app.store.store import Store
 from geoshot.app.store.tables import ProjectRow, now
@@ -41,12 +45,14 @@ class Worker:
         from geoshot.app.worker.runner import Runner
 
         torch.set_num_threads(usable_cores())
-        self.store, self.device = store, choose_device(store.settings.device)
+        self.store = store
+        self.device = choose_device(store.settings.device)
         self.id, self._slot = _take_identity(store.settings)
-        self.runner, self._dispatched = Runner(store, self.device), set[str]()
+        self.runner = Runner(store, self.device)
+        self._dispatched: set[str] = set()
         self.heartbeat = Heartbeat(store, self.id, self.device)
         # DBOS polls without pause, which would keep taking SQLite's one write lock from the shots.
-        own_file = f"sqlite:///{Path(store.database.engine.url.database or '').with_name('queue.db')}"
+        own_file = f"sqlite:///{store.database.sqlite_file.with_name('queue.db')}"
         self.dbos = DBOS(
             config={
                 "name": "geoshot",
@@ -64,7 +70,8 @@ class Worker:
 
         @DBOS.step(name="run")
         def step(job_id: str) -> None:
-            patiently(lambda: self.runner.run(job_id, lambda: self._owns(job_id)))
+            with watchdog.kill_if_stuck():
+                patiently(lambda: self.runner.run(job_id, lambda: self._owns(job_id)))
 
         @DBOS.workflow(name="enrol", max_recovery_attempts=_RECOVERY_ATTEMPTS)
         def enrol(job_id: str) -> None:
@@ -87,14 +94,16 @@ class Worker:
         repeat(self.dispatch, _POLL)
         repeat(self.rescue, 1)
         repeat(lambda: housekeeping.sweep(self.store), 2)
-        repeat(lambda: housekeeping.trim_caches(self.store), 60)
         repeat(self.tidy, 3600)
+        caches.keep_tidy(self.store)
+        if health_file := self.store.settings.health_file:
+            repeat(health_file.touch, 2)
 
     def _load_first_base(self) -> None:
         with self.store.database.read() as session:
             first_base = session.scalar(select(ProjectRow.base_id).order_by(ProjectRow.created_at))
         if first_base:
-            self.runner.enroller(first_base, self.device)
+            self.runner.bench.trainable(first_base, self.device)
 
     def _owns(self, job_id: str) -> bool:
         workflow = self.dbos.get_workflow_status(job_id)
@@ -118,11 +127,11 @@ class Worker:
             workflow = self.dbos.get_workflow_status(job_id)
             if workflow is None:
                 self._dispatched.discard(job_id)
-            elif workflow.status == "PENDING" and self.heartbeat.is_gone(owner := workflow.executor_id or ""):
+            elif workflow.status == "PENDING" and self.heartbeat.is_gone(workflow.executor_id or ""):
                 logger.warning("Job %s is taken from a worker that has gone silent", job_id)
-                self.dbos.recover_workflows([owner])
+                self.dbos.recover_workflows([workflow.executor_id or ""])
             elif workflow.status in ("ERROR", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"):
-                why = workflow.error or "The worker died each time that it ran this job. It may be short of memory."
+                why = workflow.error or "The worker died or hung each time that it ran this job. Is memory short?"
                 jobs.fail(self.store, project_id, job_id, str(why))
             elif workflow.status in ("SUCCESS", "CANCELLED") and job_id in jobs.next_jobs(self.store):
                 self.dbos.delete_workflow(job_id)  # The queue is ahead of the row, as after a restore. Start afresh.
@@ -142,21 +151,27 @@ def run_worker(settings: Settings) -> NoReturn:
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     # Threads that spin while they wait would take the cores that predictions need.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    worker = Worker(Store.open(settings, _LONGEST_STALL))
-    if not logged(worker.serve):
-        os._exit(1)  # DBOS's threads would keep a worker that takes no job alive.
-    while True:
-        time.sleep(3600)
+    # If memory runs out, Linux should end this process and not the API.
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    if settings.health_file:
+        settings.health_file.unlink(missing_ok=True)
+    watchdog.start(settings.frozen_after, settings.hung_after, settings.log_format)
+    with watchdog.kill_if_frozen():
+        worker = Worker(Store.open(settings, _LONGEST_STALL))
+        if not logged(worker.serve):
+            os._exit(1)  # DBOS's threads would keep a worker that takes no job alive.
+        while True:
+            time.sleep(3600)
 
 
 def _take_identity(settings: Settings) -> tuple[str, FileLock]:
-    """The same id after a restart on this machine, so that DBOS resumes its job at once; and one of its own."""
-    slot = 0
+    """An id that no other worker has. It is the same after a restart here, so that DBOS resumes the job at once."""
+    slots = (settings.data_dir.resolve() / "workers" / f"{number}.lock" for number in itertools.count(1))
     while True:
-        path = settings.data_dir.resolve() / "workers" / f"{(slot := slot + 1)}.lock"
-        try:
-            (lock := FileLock(path, thread_local=False)).acquire(blocking=False)
-        except Timeout:
-            continue
-        # With the host and the path, since a data folder may be a copy of another.
-        return uuid.uuid5(uuid.UUID(folder_id(settings)), f"{socket.gethostname()} {path}").hex, lock
+        path = next(slots)
+        lock = FileLock(path, thread_local=False)
+        with suppress(Timeout):
+            lock.acquire(blocking=False)
+            # With the host and the path, since a data folder may be a copy of another.
+            return uuid.uuid5(uuid.UUID(folder_id(settings)), f"{socket.gethostname()} {path}").hex, lock

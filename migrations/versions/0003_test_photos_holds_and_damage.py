@@ -41,6 +41,13 @@ def upgrade() -> None:
         sa.Column("expires_at", sa.DateTime, nullable=False),
     )
     op.create_table(
+        "discards",
+        sa.Column("project_id", sa.String, sa.ForeignKey("projects.id", ondelete="CASCADE"), primary_key=True),
+        sa.Column("digest", sa.String, primary_key=True),
+        sa.Column("created_at", sa.DateTime, nullable=False),
+    )
+    op.create_index("ix_discards_project_id", "discards", ["project_id"])
+    op.create_table(
         "erasures",
         sa.Column("id", sa.String, primary_key=True),
         sa.Column("project_id", sa.String, nullable=False),

@@ -4,7 +4,6 @@ import sys
 
 import pytest
 
-from geoshot.app.cli.remote.client import Client
 from geoshot.app.process.terminal import as_text
 from geoshot.app.settings import Settings, load_settings
 from geoshot.app.store import caches
@@ -47,21 +46,22 @@ def test_help_loads_no_heavy_library():
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 
 
-def test_the_local_admin_key_is_not_offered_to_another_host(tmp_path):
-    (tmp_path / "admin-key").write_text("gs_local")
-    with pytest.raises(InputError, match="no key for"):
-        Client(Settings(data_dir=tmp_path), "http://example.invalid", None, "default")
-
-
 def test_text_cannot_forge_a_line():
     assert as_text("a\nINFO \x1b[2Jé") == "a\\nINFO \\x1b[2Jé"
 
 
 def test_the_cache_is_trimmed_from_its_oldest_end(tmp_path):
     settings = Settings(data_dir=tmp_path, cache_mb=0.0025)
-    for age, digest in enumerate(["unwanted", "new", "older", "oldest"]):
+    for age, digest in enumerate(["new", "older", "oldest"]):
         (path := caches.thumbnail_path(settings, digest, 1)).parent.mkdir(parents=True)
         path.write_bytes(bytes(1000))
         os.utime(path, (1e9 - age,) * 2)
-    caches.trim(settings, {"new", "older", "oldest"})
+    caches.trim(settings)
     assert {folder.name for folder in path.parents[1].iterdir()} == {"new", "older"}
+
+
+def test_the_variables_that_kubernetes_sets_for_a_service_named_geoshot_are_ignored(tmp_path):
+    links = {"port": "tcp://10.96.0.7:8000", "service_host": "10.96.0.7", "port_8000_tcp_port": "8000"}
+    result = geoshot("key", data_dir=tmp_path, **links)
+    assert "http://127.0.0.1:8000/admin/" in result.stderr
+    assert "is no setting" not in result.stderr

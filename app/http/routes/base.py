@@ -8,11 +8,12 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Response
 
 from geoshot.app.http.bodies.images import save_file
+from geoshot.app.http.context import Context
 from geoshot.app.http.routes.common import WAITED, MayAdminister, MayEnrol, Wait
 from geoshot.app.http.schemas.common import upload_form
 from geoshot.app.http.schemas.projects import Base, BaseReplaced
 from geoshot.app.projects import bases
-from geoshot.app.serving.snapshot import LoadedBase
+from geoshot.app.serving.loading import LoadedBase
 from geoshot.app.uploads import Limit
 from geoshot.model.errors import InputError
 from geoshot.model.names import name_key
@@ -48,28 +49,36 @@ async def put_base(
     wait: Wait = False,
 ) -> Any:
     """Replace the base. All shots are enrolled again on it, and the old version serves until then."""
-    store, snapshot = context.services.store, context.snapshot
     if starter:
-        backbone = backbone or await asyncio.to_thread(bases.starter_backbone_of, store, snapshot.project.base_id)
-        base_id = await asyncio.to_thread(bases.starter_base, store, starter, backbone)
+        base_id = await asyncio.to_thread(bases.starter_for, context.store, context.project, starter, backbone)
     elif backbone:
         raise InputError("`backbone` goes with `starter`. A base file brings its own network.")
     else:
-        with (
-            context.services.predictor.admitted(),
-            tempfile.TemporaryDirectory(dir=store.settings.tmp_dir) as folder,
-        ):
-            with (path := Path(folder, "base")).open("wb") as file:
-                name = await save_file(context.request, file, _BASE_SIZE)
-            base_id = await asyncio.to_thread(bases.add_base, store, path, name or "upload")
-    base = await asyncio.to_thread(context.services.live.load_base, base_id)
-    job, response.status_code = None, 200
-    if not dry_run:
-        row = await asyncio.to_thread(bases.replace_base, store, context.project_id, base_id)
-        job = await context.outcome(row, wait, response)
+        base_id = await _uploaded_base(context)
+    base = await asyncio.to_thread(context.services.live.loader.base, base_id)
+    answer = {"base": describe_base(base), "vanishing_labels": _vanishing_labels(context, base)}
+    if dry_run:
+        response.status_code = 200
+        return answer | {"job": None}
+    job = await context.change(bases.replace_base, base_id)
+    return answer | {"job": await context.outcome(job, wait, response)}
+
+
+async def _uploaded_base(context: Context) -> str:
+    store = context.store
+    with context.services.predictor.admitted(), tempfile.TemporaryDirectory(dir=store.settings.tmp_dir) as folder:
+        path = Path(folder, "base")
+        with path.open("wb") as file:
+            name = await save_file(context.request, file, _BASE_SIZE)
+        return await asyncio.to_thread(bases.add_base, store, path, name or "upload")
+
+
+def _vanishing_labels(context: Context, base: LoadedBase) -> list[str]:
+    snapshot = context.services.live.projects.get(context.project.name)
+    if snapshot is None:  # Its base is damaged.
+        return []
     staying = base.classes.columns.keys() | snapshot.class_ids.keys()
-    vanishing = [label for label in snapshot.base.labels if name_key(label) not in staying]
-    return {"job": job, "base": describe_base(base), "vanishing_labels": vanishing}
+    return [label for label in snapshot.base.labels if name_key(label) not in staying]
 
 
 def describe_base(base: LoadedBase) -> Base:

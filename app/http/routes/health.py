@@ -8,6 +8,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from geoshot.app.http.routes.common import Caller, TheServices, require, require_server_key
 from geoshot.app.http.schemas.health import Ready, Status
+from geoshot.app.http.services import Services
 from geoshot.app.projects import jobs
 from geoshot.app.projects.lifecycle import DEFAULT
 
@@ -23,25 +24,26 @@ async def live() -> dict[str, str]:
 @probes.get("/health/ready")
 async def ready(services: TheServices) -> Ready:
     """The device and precision that really serve the default project. It stays ready while the database is down."""
-    runtime = services.live.projects[DEFAULT].base.runtime
-    return Ready(device=runtime.device, precision=runtime.report.precision)
+    return Ready(**_machine(services))
 
 
 @router.get("/status", response_model=Status)
-def status(services: TheServices, holder: Caller) -> Any:
+def status(services: TheServices, caller: Caller) -> Any:
     """This replica's predictions over the last minute in the projects that the key reaches, and the workers."""
-    require(holder, "admin")
-    runtime = services.live.projects[DEFAULT].base.runtime
-    machine = {"device": runtime.device, "precision": runtime.report.precision, "cores": runtime.cores}
-    return (
-        machine
-        | services.metrics.last_minute(holder.project_id)
-        | {"geoshot": version("geoshot"), "workers": jobs.worker_devices(services.store)}
-    )
+    require(caller, "admin")
+    about = {"geoshot": version("geoshot"), "workers": jobs.worker_devices(services.store)}
+    return _machine(services) | services.metrics.last_minute(caller.project_id) | about
 
 
 @router.get("/metrics", response_class=Response)
-def metrics(services: TheServices, holder: Caller) -> Response:
+def metrics(services: TheServices, caller: Caller) -> Response:
     """For Prometheus. It names every project, so it needs the server's admin key."""
-    require_server_key(holder)
+    require_server_key(caller)
     return Response(generate_latest(services.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+
+def _machine(services: Services) -> dict[str, Any]:
+    loader = services.live.loader
+    default = services.live.projects.get(DEFAULT)  # It is missing while its base is damaged.
+    precision = default.base.runtime.report.precision if default else "none"
+    return {"device": loader.device, "precision": precision, "cores": loader.cores}

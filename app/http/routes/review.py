@@ -20,8 +20,10 @@ from geoshot.app.http.routes.shots import enrolled, picture
 from geoshot.app.http.schemas.classes import Assign, Enrolled
 from geoshot.app.http.schemas.common import Page
 from geoshot.app.http.schemas.review import ReviewItem
+from geoshot.app.projects import undo
 from geoshot.app.serving import review_queue
 from geoshot.app.store.files import review_file
+from geoshot.app.store.tables import now
 
 router = APIRouter(tags=["review"])
 
@@ -48,8 +50,9 @@ def review_image(context: MayEnrol, id: str, size: PictureSize = 1024) -> Respon
 @router.post("/review/{id}", response_model=Enrolled, status_code=202, responses=WAITED)
 async def settle_review(context: MayEnrol, id: str, body: Assign, response: Response, wait: Wait = False) -> Any:
     """Make it a shot of a class, or with `"class": null` a negative."""
+    began = now()
     added = await asyncio.to_thread(context.services.reviews.settle, context.project_id, id, body.class_)
-    return await enrolled(context, added, wait, response)
+    return await enrolled(context, added, undo.addition(context.project_id, added, began), wait, response)
 
 
 @router.delete("/review/{id}", status_code=204)

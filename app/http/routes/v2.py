@@ -6,9 +6,9 @@ from typing import Any
 from fastapi import APIRouter, Response
 
 from geoshot.app.errors import NotFoundError
+from geoshot.app.http.answering import classify
 from geoshot.app.http.bodies import tensors
 from geoshot.app.http.routes.common import IN_PROJECT, Context, MayPredict
-from geoshot.app.http.routes.predict import classify
 from geoshot.app.serving.snapshot import Snapshot
 
 router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
@@ -68,7 +68,8 @@ async def infer(context: MayPredict) -> Response:
 
 def _require_version(context: Context, snapshot: Snapshot) -> None:
     live = str(snapshot.version.number)
-    if (asked := context.request.path_params.get("version", live)) != live:
+    asked = context.request.path_params.get("version", live)
+    if asked != live:
         raise NotFoundError(f"Version {asked!r} of {snapshot.project.name} does not serve. Version {live} does.")
 
 

@@ -1,6 +1,6 @@
 """Predictions, embeddings, explanations and the map."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -13,6 +13,8 @@ class Candidate(Answer):
     cosine: float
     score: float = Field(description="The cosine after calibration: what is ranked, and what the threshold applies to")
     probability: float
+    id: str | None = Field(default=None, description="Only an enrolled class has one, and `metadata`")
+    metadata: dict[str, Any] | None = None
 
 
 class Prediction(Answer):
@@ -46,6 +48,7 @@ class NearShot(Answer):
 class Explanation(Prediction):
     heat_map: list[list[float]] = Field(description="Rows of values from 0 to 1, covering the whole picture")
     overlay: str = Field(description="The picture, squeezed square and dimmed by the heat map, as a data URL")
+    picture: str = Field(description="The upright picture in its true proportions, as a data URL")
     nearest: list[NearShot]
 
 
@@ -60,3 +63,5 @@ class MapPoint(Answer):
 class FeatureMap(Answer):
     before: list[MapPoint]
     after: list[MapPoint]
+    shots: int = Field(description="How many there are in all")
+    classes: int

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from geoshot.app.http.schemas.common import Answer, Request
 from geoshot.app.http.schemas.history import Job
+from geoshot.app.store.tables import Publish
 from geoshot.model.starters import Starter, StarterBackbone
 from geoshot.model.version import Method
 
@@ -34,9 +35,14 @@ class Project(Answer):
     version: int
     classes: int
     shots: int
+    held_shots: int
+    damaged_shots: int
+    tests: int
     method: Method
     novel_prior: float | None
     threshold: float | None = Field(description="null to use the derived one")
+    max_error: float | None
+    publish: Publish
     threshold_in_use: float
     review: bool
     review_all: bool
@@ -54,6 +60,8 @@ class ProjectChange(Request):
     method: Method = "calibrated"
     novel_prior: float | None = Field(default=None, gt=0, lt=1, description="For the published method")
     threshold: float | None = Field(default=None, ge=0, le=1)
+    max_error: float | None = Field(default=None, gt=0, lt=1, description="The share of labels that may be wrong")
+    publish: Publish = Field(default="auto", description="With `manual`, an admin activates each version")
     review: bool = False
     review_all: bool = Field(default=False, description="With `review`, keep every photo and not only uncertain ones")
     flip: bool | None = None

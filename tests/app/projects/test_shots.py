@@ -130,7 +130,9 @@ def test_an_explanation_points_at_the_subject_and_its_nearest_shots(project):
     assert {shot["id"] for shot in result["nearest"][:3]} == cats
     assert Image.open(io.BytesIO(base64.b64decode(result["overlay"].split(",")[1]))).size == (224, 224)
 
-    for points in project.get("/map").json().values():
+    maps = project.get("/map").json()
+    assert (maps["shots"], maps["classes"]) == (5, 2)
+    for points in (maps["before"], maps["after"]):
         places = np.array([complex(point["x"], point["y"]) for point in points])
         nearest = np.abs(places[:, None] - places).argsort(1)[:, 1]
         assert [points[other]["label"] for other in nearest] == [point["label"] for point in points]

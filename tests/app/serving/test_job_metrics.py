@@ -3,7 +3,7 @@ from datetime import timedelta
 from prometheus_client import CollectorRegistry
 from sqlalchemy import delete, select, update
 
-from geoshot.app.projects import jobs
+from geoshot.app.projects import holds
 from geoshot.app.serving.job_metrics import JobMetrics
 from geoshot.app.store.tables import JobRow, ProjectRow, now
 
@@ -20,7 +20,7 @@ def test_a_job_counts_in_the_queue_and_then_once_in_the_times(store):
 
     with store.database.read() as session:
         project_id = session.scalar(select(ProjectRow.id))
-    jobs.start(store, project_id)
+    holds.start_job(store, project_id, release=False)
     assert (value("jobs", status="queued"), value("jobs", status="running"), value("workers")) == (1, 0, 0)
     assert value("oldest_job_seconds") > 0
     end = now()

@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from geoshot.app.projects import catalogue
+from geoshot.app.projects import shots
 from geoshot.app.settings import Settings
 from geoshot.app.store import backup
 from geoshot.app.store.store import Store
@@ -51,7 +51,7 @@ def test_a_backup_is_of_one_moment_though_shots_come_and_go_under_it(store, tmp_
     def then_change(source):
         found = read_rows(source)
         if next(passes) == 0:
-            catalogue.delete_class(store, default(store).id, "red")
+            shots.delete_class(store, default(store).id, "red")
             kept.append(post(store, "green"))
         return found
 

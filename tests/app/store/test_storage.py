@@ -13,11 +13,11 @@ from sqlalchemy.exc import OperationalError
 
 from geoshot.app.admin_key import ensure_admin_key
 from geoshot.app.errors import DomainError
-from geoshot.app.projects import catalogue, jobs, lifecycle
+from geoshot.app.http.problems import as_http_error
+from geoshot.app.projects import classes, holds, lifecycle, shots
 from geoshot.app.projects.keys import Keyring
 from geoshot.app.settings import Settings, load_settings
 from geoshot.app.store.database import Database
-from geoshot.app.store.files import base_file
 from geoshot.app.store.staging import Staging
 from geoshot.app.store.store import Store
 from geoshot.app.store.tables import ClassRow, DeploymentRow, JobRow, PostRow, ShotRow, Table, TrashRow, now
@@ -47,12 +47,12 @@ def test_shots_are_moved_merged_and_deleted_with_their_files(store):
     first, second = (shot for shot, _ in red.shots[:2])
     with Staging(store) as area:
         twice = [area.stage(name, "again.png", store.read_shot(first)) for name in ("RED", "blue")]
-        assert [duplicate for _, duplicate in catalogue.add_shots(area, project.id, twice).shots] == [True, False]
-    catalogue.rename_class(store, project.id, "red", "Æble/牛奶")
-    catalogue.merge_class(store, project.id, "blue", "æble/牛奶")
-    catalogue.move_shot(store, project.id, second.id, None)
+        assert [duplicate for _, duplicate in shots.add_shots(area, project.id, twice).shots] == [True, False]
+    classes.change_class(store, project.id, "red", "Æble/牛奶")
+    shots.merge_class(store, project.id, "blue", "æble/牛奶")
+    shots.move_shots(store, project.id, [second.id], None)
     assert stored(store) == files_of(kept) | files_of(red) | files_of(blue)
-    catalogue.delete_class(store, project.id, "Æble/牛奶")
+    shots.delete_class(store, project.id, "Æble/牛奶")
     assert stored(store) == files_of(kept) | {f"shots/{second.id}"}
     lifecycle.delete_project(store, project.id)
     assert (stored(store), stored(store, "posts"), rows(store, TrashRow)) == (files_of(kept), set(), [])
@@ -74,7 +74,7 @@ def test_a_post_that_was_cut_off_is_swept_and_cannot_commit_afterwards(store):
     housekeeping.sweep(store)
     assert (stored(store), stored(store, "posts"), rows(store, PostRow)) == (files_of(kept), set(), [])
     with pytest.raises(DomainError, match="given up"):
-        catalogue.add_shots(area, default(store).id, staged)
+        shots.add_shots(area, default(store).id, staged)
     assert len(rows(store, ShotRow)) == 2
 
 
@@ -84,7 +84,7 @@ def test_a_slow_post_that_makes_progress_is_not_swept(store):
     age_posts(store)
     staged.append(area.stage("red", "1.png", swatch("red", 1)))
     housekeeping.sweep(store)
-    assert files_of(catalogue.add_shots(area, default(store).id, staged)) == stored(store)
+    assert files_of(shots.add_shots(area, default(store).id, staged)) == stored(store)
 
 
 def test_a_database_from_before_a_post_was_acknowledged_removes_none_of_its_shots(store, monkeypatch):
@@ -106,7 +106,7 @@ def test_a_deletion_whose_files_could_not_be_removed_is_finished_later(store, mo
     added = post(store, "red")
     with monkeypatch.context() as outage:
         outage.setattr(store.files, "delete", raising(PermissionError()))
-        catalogue.delete_class(store, default(store).id, "red")
+        shots.delete_class(store, default(store).id, "red")
     assert stored(store) == files_of(added)
     housekeeping.sweep(store)
     assert stored(store) == set()
@@ -142,9 +142,9 @@ def test_a_post_whose_commit_gets_no_answer_says_what_really_happened(store, mon
         staged = [area.stage("red", "0.png", swatch("red", 0))]
         lose_a_commit(store, monkeypatch, lands)
         try:
-            status = catalogue.add_shots(area, default(store).id, staged) and 202
+            status = shots.add_shots(area, default(store).id, staged) and 202
         except DomainError as error:
-            status = error.status
+            status = as_http_error(error).status
     assert (status, len(rows(store, ShotRow)), len(stored(store))) == ((202, 1, 1) if lands else (503, 0, 0))
 
 
@@ -152,7 +152,7 @@ def test_a_post_whose_commit_gets_no_answer_says_what_really_happened(store, mon
 def test_a_process_that_stalls_in_a_change_loses_its_lock_and_its_change(store):
     stalling, other = Database(store.settings.database, longest_stall=0.2), None
     with pytest.raises(OperationalError), stalling.change(default(store).id) as (_, project):
-        (other := threading.Thread(target=jobs.start, args=(store, project.id))).start()
+        (other := threading.Thread(target=holds.start_job, args=(store, project.id, False))).start()
         other.join(60)
         project.threshold = 0.5
     assert (len(rows(store, JobRow)), default(store).threshold) == (1, None)
@@ -160,7 +160,7 @@ def test_a_process_that_stalls_in_a_change_loses_its_lock_and_its_change(store):
 
 @on_postgresql
 def test_a_cached_base_with_one_wrong_byte_is_fetched_again(store, tiny_base):
-    path = store.files.local_path(base_file(default(store).base_id))
+    path = store.base(default(store).base_id).path
     damaged = bytearray(path.read_bytes())
     damaged[-1000] ^= 1
     path.write_bytes(damaged)

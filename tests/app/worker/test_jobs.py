@@ -54,15 +54,22 @@ def test_versions_go_live_without_dropping_a_request(project):
     assert (seen[0], seen[-1]) == (0, last)
 
 
-def test_a_failed_job_says_why_and_leaves_the_old_version_serving(server, project):
+def test_a_damaged_shot_is_left_out_and_named_until_it_is_posted_again(server, project):
     project.enrol("cat", photos("cat", 2))
     with server.paused_worker():
-        answer = project.enrol("text", [photo("text", 40)], wait=False)
-        (file := server.data_dir / "files" / "shots" / answer["shots"][0]["id"]).write_bytes(b"rotted")
-    assert f"The shot {file.name} is not an image" in project.finished(answer["job"], "failed")["error"]
-    assert (version(project), project.labels([CAT])) == (1, ["cat"])
-    file.write_bytes(photo("text", 40))
-    assert project.post("/jobs?wait=true").json()["version"] == 2
+        answer = project.enrol("text", photos("text", 2, 40), wait=False)
+        file = server.data_dir / "files" / "shots" / answer["shots"][0]["id"]
+        file.write_bytes(b"rotted")
+    job = project.finished(answer["job"])
+    assert job["left_out"] == [{"id": file.name, "filename": "0.jpg"}]
+    assert f"0.jpg ({file.name})" in job["note"]
+    assert [shot["id"] for shot in project.items("/shots", damaged=True)] == [file.name]
+    assert project.labels([CAT, photo("text", 9)]) == ["cat", "text"]
+
+    again = project.enrol("text", [photo("text", 40)])
+    assert file.read_bytes() == photo("text", 40)
+    assert (again["class"]["shots"], again["class"]["damaged_shots"], again["job"]["left_out"]) == (2, 0, [])
+    assert project.items("/versions")[0]["shots"] == 4
 
 
 def test_a_job_survives_a_killed_worker_and_shots_posted_meanwhile_are_not_lost(server, project):
@@ -89,7 +96,7 @@ def test_a_class_deleted_during_a_job_is_never_predicted_again_even_after_a_roll
     project.finished(job), project.finished(deletion)
     assert [(item["number"], item["shots"]) for item in project.items("/versions")] == [(2, 5), (1, 2), (0, 0)]
     assert project.post("/versions/1/activate").json()["active"]
-    assert (version(project), candidates()) == (1, ["rocket"])
+    assert (version(project), candidates()) == (1, [])
 
 
 def test_cancelling_and_rolling_back_lose_no_shot(server, project):
@@ -101,8 +108,9 @@ def test_cancelling_and_rolling_back_lose_no_shot(server, project):
         queued = project.enrol("rocket", photos("rocket", 2), wait=False)["job"]
         project.post("/versions/0/activate").raise_for_status()
     project.finished(queued, "cancelled")
-    assert project.labels([CAT, photo("coins", 9), photo("rocket", 9)]) == ["cat", "coins", "rocket"]
+    assert len(project.items("/shots", held=True)) == 9
     assert project.post("/jobs?wait=true").json()["version"] == 2
+    assert project.labels([CAT, photo("coins", 9), photo("rocket", 9)]) == ["cat", "coins", "rocket"]
     assert project.items("/versions")[0].items() >= {"shots": 9, "continued": False}.items()
 
 

@@ -13,11 +13,11 @@ from sqlalchemy import update
 
 from geoshot.app.http import problems
 from geoshot.app.http.services import Services
-from geoshot.app.projects import bases, catalogue, jobs, lifecycle, versions
+from geoshot.app.projects import bases, holds, jobs, lifecycle, shots, versions
 from geoshot.app.projects.keys import Keyring
 from geoshot.app.serving.live import LiveProjects
 from geoshot.app.store.tables import BaseRow, JobRow, ShotRow, VersionRow, now
-from geoshot.app.worker import housekeeping, runner
+from geoshot.app.worker import attempt, housekeeping, runner, workbench
 from geoshot.app.worker.heartbeat import INTERVAL, Heartbeat
 from geoshot.app.worker.queue import Worker
 from geoshot.app.worker.runner import Runner
@@ -93,7 +93,7 @@ def test_each_project_has_one_job_under_way_whatever_the_clocks_say(store, befor
 def test_deletions_without_pause_cannot_starve_a_job(store, before_training):
     added = post(store, "red", 8)
     doomed = iter(shot.id for shot, _ in added.shots)
-    before_training(lambda: catalogue.delete_shot(store, default(store).id, next(doomed)))
+    before_training(lambda: shots.delete_shot(store, default(store).id, next(doomed)))
     job = run(store, added.job)
     assert (job.status, job.restarts, len(learnt(store))) == ("succeeded", 2, 6)
     left = {shot.id for shot in rows(store, ShotRow)}
@@ -106,7 +106,7 @@ def test_deletions_without_pause_cannot_starve_a_job(store, before_training):
 @pytest.mark.parametrize("event", ["takeover", "rollback"])
 def test_an_attempt_that_was_overtaken_publishes_nothing(store, before_training, monkeypatch, event):
     job, owned = post(store, "red").job, iter([True, False])
-    monkeypatch.setattr(runner, "_REPORT_EVERY", 1e9)  # So that it learns of this only as it publishes.
+    monkeypatch.setattr(attempt, "_REPORT_EVERY", 1e9)  # So that it learns of this only as it publishes.
 
     def overtake():
         before_training(lambda: None)
@@ -139,15 +139,17 @@ def test_a_job_tries_again_on_a_full_disk_but_not_for_ever(store, before_trainin
 @on_sqlite
 @pytest.mark.parametrize("error", OUT_OF_MEMORY, ids=["torch", "onnxruntime", "cublas"])
 def test_a_job_that_outgrows_the_gpu_moves_to_the_cpu_and_fails_only_there(store, monkeypatch, before_training, error):
-    graphs_of = runner.graphs_of
-    monkeypatch.setattr(runner, "graphs_of", lambda *given: (raising(error) if "cuda" in given else graphs_of)(*given))
+    graphs_of = workbench.graphs_of
+    monkeypatch.setattr(
+        workbench, "graphs_of", lambda *given: (raising(error) if "cuda" in given else graphs_of)(*given)
+    )
     job = run(store, post(store, "red").job, "cuda")
     assert (job.status, job.device, job.note.startswith("The GPU ran out of memory")) == ("succeeded", "cpu", True)
     before_training(raising(error))
     job = run(store, post(store, "blue").job, "cuda")
     assert (job.status, default(store).active_version) == ("failed", 1)
     assert job.error.startswith("The worker ran out of memory")
-    assert problems.as_api_error(error).status == 503
+    assert problems.as_http_error(error).status == 503
 
 
 @on_sqlite
@@ -163,7 +165,7 @@ def test_a_job_that_cannot_start_on_the_gpu_moves_to_the_cpu_only_with_auto(stor
 def test_a_server_whose_network_cannot_start_on_the_gpu_serves_on_the_cpu(store, failing_gpu, caplog):
     store = replace(store, settings=store.settings.model_copy(update={"device": "auto"}))
     live = Services.start(store).live
-    assert (live.device, live.projects["default"].base.runtime.device) == ("cpu", "cpu")
+    assert (live.loader.device, live.projects["default"].base.runtime.device) == ("cpu", "cpu")
     assert "cannot start on the GPU" in caplog.text
 
 
@@ -173,9 +175,9 @@ def test_a_replica_that_cannot_load_a_version_serves_the_old_one_with_todays_cla
     run(store, post(store, "blue").job)
     live, project_id = LiveProjects(store, Keyring(store), "cpu"), default(store).id
     live.refresh(project_id)
-    run(store, catalogue.delete_class(store, project_id, "red"))
+    run(store, shots.delete_class(store, project_id, "red"))
     with monkeypatch.context() as shortage, pytest.raises(Fail):
-        shortage.setattr(live, "load_version", raising(OUT_OF_MEMORY[1]))
+        shortage.setattr(live.loader, "active_version", raising(OUT_OF_MEMORY[1]))
         live.refresh(project_id)
     assert (live.projects["default"].version.number, live.projects["default"].labels) == (1, ["blue"])
     live.refresh(project_id)
@@ -194,7 +196,7 @@ def test_a_worker_mends_what_the_queue_gave_up_lost_or_left_with_a_silent_worker
         eventually(lambda: ended(job))
     assert (latest(store, job).status, default(store).base_id) == ("failed", first_base)
 
-    job = jobs.start(store, job.project_id)
+    job = holds.start_job(store, job.project_id, release=False)
     eventually(lambda: ended(job) and worker.dbos.get_workflow_status(job.id).status == "SUCCESS")
     with store.database.write() as session:  # As in an older backup of the rows.
         session.execute(update(JobRow).filter_by(id=job.id).values(status="running", finished_at=None))
