@@ -5,7 +5,7 @@ import uuid
 import pytest
 from sqlalchemy import select
 
-from geoshot.app.projects import catalogue
+from geoshot.app.projects import shots
 from geoshot.app.projects.lifecycle import DEFAULT
 from geoshot.app.store.files import shot_file
 from geoshot.app.store.staging import Staging
@@ -28,7 +28,7 @@ def default(store):
 def post(store, colour, count=2, project=None):
     with Staging(store) as area:
         staged = [area.stage(colour, f"{number}.png", swatch(colour, uuid.uuid4().hex)) for number in range(count)]
-        return catalogue.add_shots(area, (project or default(store)).id, staged)
+        return shots.add_shots(area, (project or default(store)).id, staged)
 
 
 def stored(store, folder="shots"):
