@@ -56,7 +56,7 @@ def main():
     torch.manual_seed(0)
     network = new_network(options.backbone, options.image_size)
     training = TrainOptions(learning_rate=reports[0]["learning_rate"], flip=not options.no_flip)
-    with training_context(Settings(), options.files[0], options.cache_dir, no_progress) as context:
+    with training_context(Settings(), options.files[0], options.cache_dir, "utf-8", no_progress) as context:
         setup = set_up_trials(network, train, val, training, reports[0]["steps"], context)
         for name, loss in rivals(reports):
             trials = [Trial(LossSettings(**loss), FIRST_SEED + seed, FINAL_LENGTH) for seed in range(options.seeds)]

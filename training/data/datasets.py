@@ -1,11 +1,14 @@
-"""A folder of images as shots, with what cannot be used left out and reported."""
+"""A catalogue on disk as shots, with what cannot be used left out and reported."""
 
 import hashlib
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
-from geoshot.model.catalogue.folders import Entry, Listing, Repeats, read_folder, walk
+from geoshot.model.catalogue.contents import Entry, ReadOptions, Repeats
+from geoshot.model.catalogue.reader import read_catalogue
+from geoshot.model.catalogue.sources import Source, open_source, read_photo
 from geoshot.model.cores import usable_cores
 from geoshot.model.errors import InputError
 from geoshot.model.images import open_picture
@@ -14,51 +17,65 @@ from geoshot.training.progress import Progress as Progress
 from geoshot.training.progress import counted as counted
 from geoshot.training.progress import no_progress as no_progress
 
+# A check needs no detail, and a small picture decodes quickly.
+_CHECK_SIZE = 32
+
 
 @dataclass(frozen=True)
 class Dataset:
     """A shot's id is its path and its label the name of its class. Images outside any split count as `train`."""
 
-    train: list[Shot]
-    val: list[Shot]
-    test: list[Shot]
-    notes: list[str]
+    train: list[Shot] = field(default_factory=list)
+    val: list[Shot] = field(default_factory=list)
+    test: list[Shot] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
-def read_file(shot: Shot) -> bytes:
-    return Path(shot.id).read_bytes()
+def read_file(shot: Shot, encoding: str = "utf-8") -> bytes:
+    """`encoding` is that of the names in a zip, if the shot lies in one."""
+    return read_photo(shot.id, encoding)
 
 
-def load_dataset(root: Path, progress: Progress = no_progress, with_test: bool = True) -> Dataset:
-    return _load(root, read_folder(root), progress, with_test)
+def load_dataset(
+    path: Path, options: ReadOptions | None = None, progress: Progress = no_progress, with_test: bool = True
+) -> Dataset:
+    """From a folder or a zip, in any layout that an import takes."""
+    options = options or ReadOptions()
+    with open_source(path, options.encoding) as source:
+        catalogue = read_catalogue(source, options)
+        entries = [entry for entry in catalogue.entries if with_test or entry.split != "test"]
+        labelled = [entry for entry in entries if entry.label is not None]
+        if len(labelled) < len(entries):
+            catalogue.notes.append(f"Photos of no class were left out: {len(entries) - len(labelled):,}")
+        return _checked(path, source, labelled, catalogue.notes, progress)
 
 
-def load_unlabelled(root: Path, progress: Progress = no_progress) -> list[Shot]:
-    listing = Listing([Entry(path, "", None) for path in walk(root)[0]])
-    return [replace(shot, label=None) for shot in _load(root, listing, progress, True).train]
+def load_unlabelled(path: Path, encoding: str = "utf-8", progress: Progress = no_progress) -> list[Shot]:
+    """Every readable photo of a folder or a zip, whatever its layout."""
+    with open_source(path, encoding) as source:
+        return _checked(path, source, [Entry(photo, None) for photo in source.photos], [], progress).train
 
 
-def _load(root: Path, listing: Listing, progress: Progress, with_test: bool) -> Dataset:
-    entries = [entry for entry in listing.entries if with_test or entry.split != "test"]
+def _checked(root: Path, source: Source, entries: list[Entry], notes: list[str], progress: Progress) -> Dataset:
     # Training images come first, so that a photo which is also in a later split is dropped from that one.
-    entries.sort(key=lambda entry: entry.split in ("val", "test"))
-
-    def inspect(entry: Entry) -> str | Exception:
-        try:
-            data = (root / entry.path).read_bytes()
-            open_picture(data, 32)
-        except (InputError, OSError) as error:
-            return error
-        return hashlib.sha256(data).hexdigest()
-
-    dataset, repeats = Dataset([], [], [], listing.notes), Repeats()
+    entries = sorted(entries, key=lambda entry: entry.split in ("val", "test"))
+    dataset = Dataset(notes=notes)
+    repeats = Repeats()
     with ThreadPoolExecutor(usable_cores()) as pool:
-        for done, (entry, result) in enumerate(zip(entries, pool.map(inspect, entries), strict=True), 1):
-            if isinstance(result, Exception):
-                cause = f"cannot be read ({result.strerror})" if isinstance(result, OSError) else result
-                dataset.notes.append(f"{entry.path} {cause}, and was skipped")
-            elif repeats.is_new(result, entry.label, str(entry.path)):
+        results = pool.map(partial(_digest_or_error, source), entries)
+        for entry, result in zip(entries, counted(results, len(entries), progress, "Checking images"), strict=True):
+            if isinstance(result, InputError):
+                dataset.notes.append(f"{entry.path} {result}, and was skipped")
+            elif repeats.is_new(result, entry.label or "", str(entry.path)):
                 getattr(dataset, entry.split or "train").append(Shot(str(root / entry.path), entry.label, result))
-            progress("Checking images", done, len(entries))
     dataset.notes.extend(repeats.notes())
     return dataset
+
+
+def _digest_or_error(source: Source, entry: Entry) -> str | InputError:
+    try:
+        data = source.read(entry.path)
+        open_picture(data, _CHECK_SIZE)
+    except InputError as error:
+        return error
+    return hashlib.sha256(data).hexdigest()

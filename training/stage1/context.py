@@ -8,7 +8,7 @@ import torch
 
 from geoshot.model.graphs.encoder import Encoder
 from geoshot.model.networks.backbones import Network
-from geoshot.model.version import Method
+from geoshot.model.version import Method, Shot
 from geoshot.training.losses.objective import LossSettings
 from geoshot.training.process_group import SINGLE_PROCESS, ProcessGroup
 from geoshot.training.progress import Progress, no_progress
@@ -38,6 +38,7 @@ class TrainingContext:
     """`state_folder` keeps what an interrupted run resumes from, and the activations that outgrow memory."""
 
     device: torch.device
+    read: Callable[[Shot], bytes]
     open_encoder: Callable[[Network], Encoder]
     state_folder: Path
     progress: Progress = no_progress

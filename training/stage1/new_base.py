@@ -17,6 +17,7 @@ from geoshot.training.checkpoints import Checkpoints, fingerprint
 from geoshot.training.data.datasets import Dataset
 from geoshot.training.stage1.base_file import write_trained_base
 from geoshot.training.stage1.context import TrainingContext, TrainOptions
+from geoshot.training.stage1.mirror_images import with_sides
 from geoshot.training.stage1.preparation import Preparation, Prepared
 from geoshot.training.stage1.rate_choice import RATES, SCRATCH_RATE, TRUNK_RATE, choose_rate
 from geoshot.training.stage1.trainer import BATCH, Classifier, default_steps
@@ -41,6 +42,7 @@ class TrainResult:
     validation_images: int
     accuracy: float | None
     class_means_accuracy: float | None
+    mirror_classes: list[str]
 
 
 def train_base(
@@ -76,9 +78,10 @@ def train_base(
         class_means_accuracy = stage.accuracy(frozen, prepared.val)
         if not stage.published and stage.accuracy(classifier, prepared.val) < class_means_accuracy:
             classifier = frozen
+    classifier = with_sides(prepared, classifier)
     accuracy = stage.accuracy(classifier, prepared.val) if val_shots else None
     base = write_trained_base(out, network, encoder, preparation, prepared, classifier)
-    return TrainResult(base, len(shots), len(val_shots), accuracy, class_means_accuracy)
+    return TrainResult(base, len(shots), len(val_shots), accuracy, class_means_accuracy, sorted(prepared.leans))
 
 
 def _hold_out(data: Dataset, draw: random.Random) -> tuple[list[Shot], list[Shot]]:
@@ -86,7 +89,8 @@ def _hold_out(data: Dataset, draw: random.Random) -> tuple[list[Shot], list[Shot
     classes = group_shots(data.train)
     if len(classes) < 2:
         raise InputError(
-            f"Training needs at least two classes with readable images, and the folder has {len(classes)}."
+            f"Training needs at least two classes with readable images, and there are {len(classes)}. "
+            "Put each class's images in a sub-folder, or see --class-from."
         )
     val = [shot for shot in data.val if shot.label in classes]
     have_val = {shot.label for shot in val}

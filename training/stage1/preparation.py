@@ -18,7 +18,6 @@ from geoshot.model.version import Shot
 from geoshot.training.checkpoints import Checkpoints
 from geoshot.training.data.activations import Activations
 from geoshot.training.data.augmentation import VIEWS_PER_CLASS, training_views, views_per_shot
-from geoshot.training.data.datasets import read_file
 from geoshot.training.data.pictures import Pictures
 from geoshot.training.data.sampling import Rows
 from geoshot.training.progress import counted
@@ -80,7 +79,7 @@ class Preparation:
         context = self.context
         shots = self.shots + self.val_shots
         with ThreadPoolExecutor(context.processes.cores) as pool:
-            decoded = pool.map(lambda shot: decode(read_file(shot), network.backbone.image_size), shots)
+            decoded = pool.map(lambda shot: decode(context.read(shot), network.backbone.image_size), shots)
             rows = counted(decoded, len(shots), context.progress, "Reading images")
             pictures = Pictures(rows, len(shots), context.device, context.state_folder)
         pictures.flip = self._may_flip_all(network)
@@ -97,8 +96,11 @@ class Preparation:
 
     def _mirror_leans(self, network: Network, encoder: Encoder) -> dict[str, Floats]:
         processes = self.context.processes
+        flip = self.options.flip
+        # After --no-flip they can only serve the left-right term, which a CNN does not have.
+        are_wanted = flip is None or (not flip and network.top.sides is not None)
         leans = {}
-        if processes.is_leader and not self.options.flip:
+        if processes.is_leader and are_wanted:
             leans = mirror_classes(group_shots(self.shots), encoder, network.top, self.context.progress)
         return processes.from_leader(leans)
 

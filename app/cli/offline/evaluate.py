@@ -5,8 +5,10 @@ from typing import Annotated
 
 from typer import Option
 
+from geoshot.app.cli.catalogue_options import ClassColumn, ClassFromOption, Encoding
 from geoshot.app.cli.offline.options import CacheDir, Flip, Folder, Method, Seed
 from geoshot.app.cli.options import Device, Precision, StarterNetwork, WeightsDir, settings_from
+from geoshot.model.catalogue.contents import ReadOptions
 
 
 def evaluate(
@@ -33,6 +35,9 @@ def evaluate(
         Option(min=0.001, max=0.999, help="For Both with prior [default: 0.8], and all of the published method."),
     ] = None,
     json: Annotated[Path | None, Option(help="Also write the results here.", dir_okay=False, metavar="FILE")] = None,
+    class_from: ClassFromOption = None,
+    class_column: ClassColumn = None,
+    encoding: Encoding = "utf-8",
     flip: Flip = None,
     seed: Seed = 0,
     cache_dir: CacheDir = None,
@@ -48,4 +53,5 @@ def evaluate(
     cases = [Case(class_count, shot_count) for class_count in classes or [5] for shot_count in shots or [5]]
     recipe = Recipe(method=method, flip=flip)
     options = EvaluationOptions(cases, episodes, seed, recipe, novel_prior, queries, fine_tune)
-    run_evaluate(settings, base, EvaluationImages(folder, test, unrelated), options, json, cache_dir)
+    images = EvaluationImages(folder, test, unrelated, ReadOptions(class_from, class_column, encoding))
+    run_evaluate(settings, base, images, options, json, cache_dir)

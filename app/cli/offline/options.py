@@ -23,4 +23,6 @@ Backbone = Annotated[
 ImageSize = Annotated[int | None, Option(min=28, max=1024, help="[default: 224, or 84 for the small networks]")]
 LearningRate = Annotated[float | None, Option(min=0, help="[default: chosen on held-out classes]")]
 Seed = Annotated[int, Option(min=0)]
-Folder = Annotated[Path, Argument(help="One sub-folder of images for each class.", exists=True, file_okay=False)]
+Folder = Annotated[
+    Path, Argument(help="One sub-folder of images for each class, or any folder or zip that import takes.", exists=True)
+]

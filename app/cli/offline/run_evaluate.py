@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from geoshot.app.cli.offline.paths import check_writable, load_with_notes
 from geoshot.app.process.terminal import note, progress_display
 from geoshot.app.settings import Settings
 from geoshot.model.base import Base
+from geoshot.model.catalogue.contents import ReadOptions
 from geoshot.model.version import Recipe, Shot
 from geoshot.training.data.datasets import load_unlabelled
 from geoshot.training.evaluation.episodes import draw_episodes, run_episodes
@@ -34,6 +35,7 @@ class EvaluationImages:
     folder: Path
     test: Path | None = None
     unrelated: Path | None = None
+    reading: ReadOptions = field(default_factory=ReadOptions)
 
 
 class Case(NamedTuple):
@@ -70,7 +72,8 @@ def run_evaluate(
 ) -> None:
     if json_file:
         check_writable(json_file)
-    with progress_display() as progress, open_base(settings, base_name, cache) as (base, enroller):
+    encoding = images.reading.encoding
+    with progress_display() as progress, open_base(settings, base_name, cache, encoding) as (base, enroller):
         pool, test_images = shots_and_tests(base, images, progress)
         # Before the trunk's long pass, since a case may ask for more than the folder has.
         episodes = {case: draw_episodes(pool, base, *case, options.episodes, options.seed) for case in options.cases}
@@ -88,9 +91,9 @@ def shots_and_tests(
     base: Base, images: EvaluationImages, progress: Progress = no_progress
 ) -> tuple[list[Shot], list[Shot]]:
     """The images to draw shots from, and those to test on."""
-    data = load_with_notes(images.folder, progress)
-    test_data = load_with_notes(images.test, progress) if images.test else data
-    unrelated = load_unlabelled(images.unrelated, progress) if images.unrelated else []
+    data = load_with_notes(images.folder, images.reading, progress)
+    test_data = load_with_notes(images.test, images.reading, progress) if images.test else data
+    unrelated = load_unlabelled(images.unrelated, images.reading.encoding, progress) if images.unrelated else []
     return data.train, choose_test_images(base, test_data, unrelated, note)
 
 

@@ -12,6 +12,7 @@ from geoshot.app.cli.offline.search_report import plot_rewards, print_findings, 
 from geoshot.app.cli.offline.training_setup import CACHE_FOLDER, NetworkOptions, starting_network, training_context
 from geoshot.app.process.terminal import as_text, progress_display
 from geoshot.app.settings import Settings
+from geoshot.model.catalogue.contents import ReadOptions
 from geoshot.training.checkpoints import fingerprint
 from geoshot.training.search.generator import LstmSearch, RandomSearch
 from geoshot.training.search.loss_search import TRIALS_PER_ROUND, search
@@ -35,6 +36,7 @@ class SearchOptions:
 def run_search(
     settings: Settings,
     folder: Path,
+    reading: ReadOptions,
     out: Path,
     network_options: NetworkOptions,
     training: TrainOptions,
@@ -44,10 +46,11 @@ def run_search(
     plot = out.with_name(f"{out.name}.png")
     with (
         progress_display() as progress,
-        training_context(settings, out, network_options.cache_dir, progress) as context,
+        training_context(settings, out, network_options.cache_dir, reading.encoding, progress) as context,
     ):
-        shots = load_with_notes(folder, progress, with_test=False).train
-        others = load_with_notes(options.validation, progress, with_test=False).train if options.validation else None
+        load = partial(load_with_notes, reading=reading, progress=progress, with_test=False)
+        shots = load(folder).train
+        others = load(options.validation).train if options.validation else None
         train, val = split_classes(shots, others, training.seed)
         network = starting_network(settings, network_options, train, training.seed, context)
         setup = set_up_trials(network, train, val, training, options.steps, context)

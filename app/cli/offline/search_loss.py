@@ -5,8 +5,10 @@ from typing import Annotated, Literal
 
 from typer import Option
 
+from geoshot.app.cli.catalogue_options import ClassColumn, ClassFromOption, Encoding
 from geoshot.app.cli.offline.options import Backbone, CacheDir, Flip, Folder, ImageSize, LearningRate, Seed
 from geoshot.app.cli.options import Device, Precision, WeightsDir, settings_from
+from geoshot.model.catalogue.contents import ReadOptions
 
 
 def search_loss(
@@ -15,7 +17,7 @@ def search_loss(
     trials: Annotated[int, Option(min=1, help="A larger number goes on from an earlier search.")] = 200,
     validation: Annotated[
         Path | None,
-        Option(help="Other classes to score on.  [default: a quarter of FOLDER's]", exists=True, file_okay=False),
+        Option(help="Other classes to score on.  [default: a quarter of FOLDER's]", exists=True),
     ] = None,
     alone: Annotated[bool, Option("--alone", help="Without the cosine and WCFC losses, as in the paper.")] = False,
     strategy: Literal["lstm", "random"] = "lstm",
@@ -24,6 +26,9 @@ def search_loss(
     backbone: Backbone = None,
     image_size: ImageSize = None,
     learning_rate: LearningRate = None,
+    class_from: ClassFromOption = None,
+    class_column: ClassColumn = None,
+    encoding: Encoding = "utf-8",
     flip: Flip = None,
     seed: Seed = 0,
     cache_dir: CacheDir = None,
@@ -40,4 +45,5 @@ def search_loss(
     network_options = NetworkOptions(backbone, image_size, cache_dir)
     training = TrainOptions(learning_rate=learning_rate, flip=flip, seed=seed)
     options = SearchOptions(trials, steps, alone, strategy, parallel, validation)
-    run_search(settings, folder, out, network_options, training, options)
+    reading = ReadOptions(class_from, class_column, encoding)
+    run_search(settings, folder, reading, out, network_options, training, options)

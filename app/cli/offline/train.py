@@ -5,8 +5,10 @@ from typing import Annotated
 
 from typer import Option
 
+from geoshot.app.cli.catalogue_options import ClassColumn, ClassFromOption, Encoding
 from geoshot.app.cli.offline.options import Backbone, CacheDir, Flip, Folder, ImageSize, LearningRate, Method, Seed
 from geoshot.app.cli.options import Device, Precision, WeightsDir, settings_from
+from geoshot.model.catalogue.contents import ReadOptions
 from geoshot.model.errors import InputError
 
 
@@ -20,6 +22,9 @@ def train(
     loss: Annotated[Path | None, Option(help="A JSON file of loss settings.", metavar="FILE")] = None,
     learning_rate: LearningRate = None,
     method: Method = "calibrated",
+    class_from: ClassFromOption = None,
+    class_column: ClassColumn = None,
+    encoding: Encoding = "utf-8",
     flip: Flip = None,
     seed: Seed = 0,
     cache_dir: CacheDir = None,
@@ -40,7 +45,8 @@ def train(
 
     loss_settings = validated(LossSettings, loss_values, str(loss))
     options = TrainOptions(epochs, learning_rate, method, flip, seed, loss_settings, block_count)
-    run_train(settings, folder, out, NetworkOptions(backbone, image_size, cache_dir), options)
+    reading = ReadOptions(class_from, class_column, encoding)
+    run_train(settings, folder, reading, out, NetworkOptions(backbone, image_size, cache_dir), options)
 
 
 def _block_count(blocks: str) -> int | None:

@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -16,6 +17,7 @@ from geoshot.model.graphs.encoder import Encoder
 from geoshot.model.networks.backbones import Network, new_network
 from geoshot.model.version import Shot
 from geoshot.training.data.activations import torch_device
+from geoshot.training.data.datasets import read_file
 from geoshot.training.process_group import SINGLE_PROCESS, ProcessGroup
 from geoshot.training.progress import Progress
 from geoshot.training.stage1.backbone_choice import best_backbone, compare_backbones
@@ -36,10 +38,16 @@ class NetworkOptions:
 
 @contextmanager
 def training_context(
-    settings: Settings, out: Path, cache: Path | None, progress: Progress, processes: ProcessGroup = SINGLE_PROCESS
+    settings: Settings,
+    out: Path,
+    cache: Path | None,
+    encoding: str,
+    progress: Progress,
+    processes: ProcessGroup = SINGLE_PROCESS,
 ) -> Iterator[TrainingContext]:
     """The leader's state lies beside `out`, and outlasts an interruption. Its folder is hidden, and so is no class."""
     torch.set_num_threads(processes.cores)
+    read = partial(read_file, encoding=encoding)
     with tempfile.TemporaryDirectory() as scratch:
         state_folder = out.with_name(f".{out.name}.resume") if processes.is_leader else Path(scratch)
         if processes.is_leader and state_folder.exists():
@@ -49,11 +57,11 @@ def training_context(
         def encoder_of(network: Network) -> Encoder:
             # The trunk of a network from scratch runs about as quickly as a cached file is read.
             keep = cache is not None or (processes.is_leader and not network.from_scratch)
-            return open_encoder(settings, network, cache or state_folder / CACHE_FOLDER, processes.cores, keep)
+            return open_encoder(settings, network, read, cache or state_folder / CACHE_FOLDER, processes.cores, keep)
 
         device = torch_device(choose_device(settings.device))
         try:
-            yield TrainingContext(device, encoder_of, state_folder, progress, processes)
+            yield TrainingContext(device, read, encoder_of, state_folder, progress, processes)
         finally:
             if not any(state_folder.iterdir()):
                 state_folder.rmdir()

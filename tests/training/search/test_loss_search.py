@@ -2,7 +2,6 @@ import random
 from statistics import median
 
 import pytest
-import torch
 
 from geoshot.model.errors import InputError
 from geoshot.model.version import Shot
@@ -27,15 +26,6 @@ def trials_until_near(generator, most):
             return done
         generator.learn(proposals, rewards)
     return most
-
-
-@pytest.fixture
-def one_thread():
-    """As in a search. The generator is too small to share among threads."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
 
 
 @pytest.mark.slow

@@ -17,6 +17,8 @@ from geoshot.training.stage1.trainer import Stage1
 CPU = torch.device("cpu")
 ROWS_PER_CLASS = 40
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 
 class Layers(torch.nn.Sequential):
     def forward(self, activations):
@@ -80,6 +82,7 @@ def test_whitening_lets_class_means_ignore_what_varies_within_every_class():
     assert stage.accuracy(stage.initial_classifier(rows), rows) > 0.9
 
 
+@pytest.mark.slow
 def test_training_is_chosen_where_it_helps_held_out_classes():
     stage, train, val = clusters(12)
     assert choose_rate(stage, train, train, val, 900) == RATES[-1]
