@@ -7,27 +7,34 @@ from geoshot.app.process.terminal import as_text
 from geoshot.app.settings import Settings
 from geoshot.model.errors import InputError, LimitError
 
+_MAX_FILENAME_LENGTH = 255
+
 
 @dataclass(frozen=True)
 class Upload:
-    """`read` waits for the disk, so call it off the event loop."""
-
     filename: str
-    read: Callable[[], bytes]
+    size: int  # In bytes, as it was sent.
+    read: Callable[[], bytes]  # It may wait for the disk, so call it off the event loop.
 
     def blame(self, error: InputError) -> InputError:
+        """Makes a sentence of a decoder's message, which starts with its verb: "is empty"."""
         return type(error)(f"{self.filename} {error}.")
 
 
 @dataclass(frozen=True)
 class Limit:
     most: float
-    message: str
+    message: str  # It follows the name of whatever is over the limit.
 
     @classmethod
     def megabytes(cls, settings: Settings, name: str) -> Limit:
         value = getattr(settings, name)
         return cls(value * 1e6, f"is over the limit of {value:,g} MB (GEOSHOT_{name.upper()})")
+
+    @classmethod
+    def images(cls, settings: Settings, name: str) -> Limit:
+        value = getattr(settings, name)
+        return cls(value, f"is over the limit of {value:,} images (GEOSHOT_{name.upper()})")
 
     def check(self, amount: float, subject: str) -> None:
         if amount > self.most:
@@ -36,18 +43,19 @@ class Limit:
 
 @dataclass(frozen=True)
 class ImageLimits:
-    """On one image's bytes, on a request's bytes, and on its number of images."""
-
-    size: Limit
-    total: Limit
-    count: Limit
+    size: Limit  # On the bytes of one image.
+    total: Limit  # On the bytes of the request.
+    count: Limit  # On the number of its images.
 
     @classmethod
     def of(cls, settings: Settings) -> ImageLimits:
-        most = settings.max_request_images
-        count = Limit(most, f"is over the limit of {most:,} images (GEOSHOT_MAX_REQUEST_IMAGES)")
-        return cls(Limit.megabytes(settings, "max_image_mb"), Limit.megabytes(settings, "max_request_mb"), count)
+        return cls(
+            size=Limit.megabytes(settings, "max_image_mb"),
+            total=Limit.megabytes(settings, "max_request_mb"),
+            count=Limit.images(settings, "max_request_images"),
+        )
 
 
 def printable(filename: str) -> str:
-    return as_text(filename[-255:])
+    """A file name that is safe to store and to show. A long one keeps its end, where the extension is."""
+    return as_text(filename[-_MAX_FILENAME_LENGTH:])

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 from geoshot.app.http.context import Context
 from geoshot.app.http.routes.common import uploads_of
+from geoshot.app.projects import pictures
 from geoshot.app.store.staging import Staged, Staging
 from geoshot.app.uploads import Upload
 from geoshot.model.errors import InputError
-from geoshot.model.images import open_picture
 
 _ERRORS_NAMED = 10
 
@@ -20,13 +20,8 @@ async def store_photos[Result](
     predictor = context.services.predictor
     area = Staging(context.store)
 
-    def read_if_image(upload: Upload) -> bytes:
-        data = upload.read()
-        open_picture(data, 32, context.store.settings.max_megapixels)
-        return data
-
     async def stage(upload: Upload) -> Staged:
-        data = await predictor.in_pool(lambda: read_if_image(upload))
+        data = await asyncio.wrap_future(pictures.checked(context.store.settings, upload))
         return await asyncio.to_thread(area.stage, class_name, upload.filename, data)
 
     try:

@@ -1,28 +1,49 @@
-"""Stored photos as browsers get them: upright JPEGs, re-encoded so that no metadata, and no location, is left."""
+"""Checks a photo before it is stored, and shows a stored one to browsers."""
 
 import io
+import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 
+from geoshot.app.projects.lanes import in_lane
 from geoshot.app.settings import Settings
 from geoshot.app.store.caches import thumbnail_path
+from geoshot.app.uploads import Upload
 from geoshot.model.files import write_atomically
-from geoshot.model.images import open_picture
+from geoshot.model.images import open_picture, open_thumbnail
 
+# The size that lists show. It is the only one that is cached.
 THUMBNAIL = 256
+# A check decodes every pixel, and keeps as few as it can.
+_CHECKED_SIZE = 32
+_JPEG_END = b"\xff\xd9"
+# A page asks for many pictures at once, and each original is in memory while it waits to be decoded.
+# They are not read in the lanes of uploads, where a slow file store would hold up predictions.
+_originals_in_memory = threading.BoundedSemaphore(4)
+
+
+def checked(settings: Settings, upload: Upload) -> Future[bytes]:
+    """The upload's file, once it is known to be a whole picture within the limits. Otherwise an `InputError`."""
+
+    def check(data: bytes) -> bytes:
+        open_picture(data, _CHECKED_SIZE)
+        return data
+
+    return in_lane(settings, upload, check)
 
 
 def as_jpeg(settings: Settings, digest: str, read: Callable[[], bytes], size: int) -> bytes:
-    """No larger than `size` on either side."""
+    """Upright, and no larger than `size` on either side. It is encoded anew, so no metadata or location is left."""
     path = thumbnail_path(settings, digest, size)
     with suppress(OSError):
-        if (cached := path.read_bytes()).endswith(b"\xff\xd9"):
+        cached = path.read_bytes()
+        if cached.endswith(_JPEG_END):
             return cached
-    picture, file = open_picture(read(), size), io.BytesIO()
-    picture.thumbnail((size, size))
-    picture.info.clear()
-    picture.save(file, "JPEG", quality=88)
+    file = io.BytesIO()
+    with _originals_in_memory:
+        open_thumbnail(read(), size).save(file, "JPEG", quality=88)
     if size == THUMBNAIL:
-        with suppress(OSError):
+        with suppress(OSError):  # A full disk costs only the cache.
             write_atomically(path, file.getvalue())
     return file.getvalue()

@@ -3,15 +3,15 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import numpy as np
 
 from geoshot.app.errors import UnavailableError
+from geoshot.app.projects.lanes import in_lane
 from geoshot.app.serving.batcher import Batcher
+from geoshot.app.serving.loading import LoadedVersion
 from geoshot.app.serving.metrics import Metrics
-from geoshot.app.serving.snapshot import LoadedVersion
 from geoshot.app.settings import Settings
 from geoshot.app.uploads import Upload
 from geoshot.model.errors import InputError
@@ -22,19 +22,20 @@ from geoshot.model.vectors import Floats
 
 # An image's unit features by the base top, and by the novel top if there is one.
 type Features = list[Floats]
+# Tells whether the caller has gone, and no longer waits for an answer.
+type Abandoned = Callable[[], Awaitable[bool]]
 
 
 class Predictor:
     """Use it from the event loop only."""
 
     def __init__(self, settings: Settings, device: Device, cores: int, metrics: Metrics) -> None:
-        self._settings, self._metrics = settings, metrics
-        self._pool = ThreadPoolExecutor(cores, "predict")
-        self._batcher = Batcher(self._run, CUDA_BATCHES[-1]) if device == "cuda" else None
+        self._settings = settings
+        self._metrics = metrics
+        self._batcher = Batcher(self._run_network, CUDA_BATCHES[-1]) if device == "cuda" else None
         # A request has no more images under way than this, so that a large one does not hold up the others.
-        self._window = CUDA_BATCHES[-1] if self._batcher else cores
-        self._requests = self._images = 0
-        metrics.requests_in_flight.set_function(lambda: self._requests)
+        self._images_at_once = CUDA_BATCHES[-1] if self._batcher else cores
+        self._images_under_way = 0
 
     @contextmanager
     def admitted(self) -> Iterator[None]:
@@ -44,67 +45,70 @@ class Predictor:
             )
         self._requests += 1
         try:
-            yield
+            with self._metrics.requests_in_flight.track_inprogress():
+                yield
         finally:
             self._requests -= 1
 
+    _requests = 0
+
     async def features(
-        self, version: LoadedVersion, uploads: Sequence[Upload], abandoned: Callable[[], Awaitable[bool]]
+        self, version: LoadedVersion, uploads: Sequence[Upload], abandoned: Abandoned
     ) -> list[Features | InputError]:
-        async def one(upload: Upload) -> Features:
+        def run_unbatched(pixels: Pixels, _: bytes) -> Features:
+            return self._run_network(version, [pixels])[0]
+
+        async def features_of(upload: Upload) -> Features:
             if self._batcher is None:
-                return await self.in_pool(lambda: self._run(version, [self.decode(version, upload)])[0])
-            pixels = await self.in_pool(lambda: self.decode(version, upload))
+                return await self.with_pixels(version, upload, run_unbatched)
+            pixels = await self.with_pixels(version, upload, lambda pixels, _: pixels)
             return await asyncio.wrap_future(self._batcher.submit(version, pixels))
 
-        return await self.each(uploads, one, abandoned)
+        return await self.each(uploads, features_of, abandoned)
+
+    def with_pixels[Result](
+        self, version: LoadedVersion, upload: Upload, work: Callable[[Pixels, bytes], Result]
+    ) -> Awaitable[Result]:
+        """Decodes the upload for the version's network, and on the same thread calls `work` with that and the file."""
+        asked_at = time.perf_counter()
+
+        def decode_and_work(data: bytes) -> Result:
+            self._metrics.observe("wait", time.perf_counter() - asked_at)
+            with self._metrics.timed("decode"):
+                pixels = decode(data, version.base.runtime.report.image_size)
+            return work(pixels, data)
+
+        return asyncio.wrap_future(in_lane(self._settings, upload, decode_and_work))
 
     async def each[Result](
-        self,
-        uploads: Sequence[Upload],
-        work: Callable[[Upload], Awaitable[Result]],
-        abandoned: Callable[[], Awaitable[bool]],
+        self, uploads: Sequence[Upload], work: Callable[[Upload], Awaitable[Result]], abandoned: Abandoned
     ) -> list[Result | InputError]:
-        """Each upload's result, or why it is unreadable. A lone one that is unreadable raises."""
+        """Each upload's result, or why it is unreadable. If the only upload is unreadable, that error is raised."""
         results: dict[int, Result | InputError] = {}
         waiting = enumerate(uploads)
 
-        async def lane() -> None:
+        async def work_through_waiting() -> None:
             for index, upload in waiting:
+                self._images_under_way += 1
                 try:
-                    if index >= self._window and await abandoned():
+                    if index >= self._images_at_once and await abandoned():
                         raise InputError("was dropped, as the client had gone")
                     results[index] = await work(upload)
                 except InputError as error:
                     results[index] = upload.blame(error)
                 finally:
-                    self._images -= 1
+                    self._images_under_way -= 1
 
-        self._images += len(uploads)
-        try:
-            # Every lane ends before this does, even after a fault, as they read from the request's spool.
-            ends = await asyncio.gather(*(lane() for _ in uploads[: self._window]), return_exceptions=True)
-        finally:
-            self._images -= sum(1 for _ in waiting)
-        for end in (*ends, results.get(0) if len(uploads) == 1 else None):
-            if isinstance(end, BaseException):
-                raise end
+        tasks = [work_through_waiting() for _ in uploads[: self._images_at_once]]
+        # All of them must end even if one fails, as they read from a body that is closed once this returns.
+        for failure in await asyncio.gather(*tasks, return_exceptions=True):
+            if failure is not None:
+                raise failure
+        if len(uploads) == 1 and isinstance(results[0], InputError):
+            raise results[0]
         return [results[index] for index in range(len(uploads))]
 
-    def in_pool[Result](self, work: Callable[[], Result]) -> Awaitable[Result]:
-        asked = time.perf_counter()
-
-        def after_waiting() -> Result:
-            self._metrics.observe("wait", time.perf_counter() - asked)
-            return work()
-
-        return asyncio.get_running_loop().run_in_executor(self._pool, after_waiting)
-
-    def decode(self, version: LoadedVersion, upload: Upload) -> Pixels:
-        with self._metrics.timed("decode"):
-            return decode(upload.read(), version.base.runtime.report.image_size, self._settings.max_megapixels)
-
-    def _run(self, version: LoadedVersion, images: list[Pixels]) -> list[Features]:
+    def _run_network(self, version: LoadedVersion, images: list[Pixels]) -> list[Features]:
         with self._metrics.timed("network"):
-            by_top = version.base.runtime.features(np.stack(images), version.tops, alone=self._images == 1)
+            by_top = version.base.runtime.features(np.stack(images), version.tops, alone=self._images_under_way == 1)
         return [list(features) for features in zip(*by_top, strict=True)]

@@ -1,6 +1,7 @@
 """Prediction, embeddings and explanations."""
 
 import asyncio
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -12,8 +13,7 @@ from geoshot.app.http.schemas.common import IMAGES
 from geoshot.app.http.schemas.predictions import Embedding, Explanation, Prediction, Results
 from geoshot.app.serving import explanations
 from geoshot.app.serving.snapshot import Snapshot
-from geoshot.app.uploads import Upload
-from geoshot.model.images import open_picture
+from geoshot.model.images import Pixels, open_thumbnail
 from geoshot.model.scoring.rule import Stream
 
 router = APIRouter(tags=["predict"])
@@ -55,14 +55,12 @@ async def explain(context: MayEnrol, top_k: TopK = TOP_K) -> Response:
     predictor = context.services.predictor
     snapshot = context.snapshot
 
-    def explained(upload: Upload) -> dict[str, Any]:
-        pixels = predictor.decode(snapshot.version, upload)
-        return explanations.explain(snapshot, pixels, open_picture(upload.read(), explanations.PICTURE_SIZE), top_k)
+    def explained(pixels: Pixels, file: bytes) -> dict[str, Any]:
+        return explanations.explain(snapshot, pixels, open_thumbnail(file, explanations.PICTURE_SIZE), top_k)
 
+    explain_upload = partial(predictor.with_pixels, snapshot.version, work=explained)
     async with uploads_of(context) as uploads:
-        outcomes = await predictor.each(
-            uploads, lambda upload: predictor.in_pool(lambda: explained(upload)), context.request.is_disconnected
-        )
+        outcomes = await predictor.each(uploads, explain_upload, context.request.is_disconnected)
     return _answer(snapshot, results_of(uploads, outcomes, dict))
 
 
