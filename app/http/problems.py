@@ -76,9 +76,11 @@ def in_v2(path: str) -> bool:
 
 def respond(error: Exception, scope: Scope) -> Response:
     known = as_http_error(error)
-    body, kind = document(known), "application/problem+json"
+    body = document(known)
+    kind = "application/problem+json"
     if in_v2(scope["path"].removeprefix(scope.get("root_path", ""))):
-        body, kind = {"error": known.detail}, "application/json"
+        body = {"error": known.detail}
+        kind = "application/json"
     # json.dumps escapes what it cannot encode, such as a lone surrogate in a name that is being refused.
     return Response(json.dumps(body), known.status, known.headers, kind)
 

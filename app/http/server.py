@@ -23,7 +23,7 @@ from geoshot.app.process.watchdog import watchdog
 from geoshot.app.projects.erasure import erase
 from geoshot.app.projects.lifecycle import DEFAULT
 from geoshot.app.settings import Settings
-from geoshot.app.store import caches
+from geoshot.app.store import caches, trash
 from geoshot.app.store.reserve import keep_reserve
 from geoshot.app.store.store import Store
 from geoshot.model.errors import InputError
@@ -66,6 +66,7 @@ def _start_chores(services: Services) -> None:
     """These run here and not in the worker, since they must be done on time even while there is no worker."""
     store = services.store
     repeat(lambda: erase(store), store.settings.erase_every)
+    repeat(lambda: trash.empty(store), store.settings.erase_every)
     repeat(lambda: keep_reserve(store), 5)
     repeat(lambda: services.reports.keep_up(services.live.projects.values()), 1)
     caches.keep_tidy(store)

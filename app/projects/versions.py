@@ -38,9 +38,9 @@ def load_weights(store: Store, version: VersionRow) -> VersionWeights | None:
     """None if the version has learnt nothing."""
     subject = f"Version {version.number}"
     damaged = DamagedError(f"{subject} is damaged. Its shots are safe, and a new version can be trained from them.")
+    if version.damaged:
+        raise damaged
     if version.file is None:
-        if version.damaged:
-            raise damaged
         return None
     data = store.read_checked(version.file, version.digest, subject)
     try:

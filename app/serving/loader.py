@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 from geoshot.app.errors import DamagedError
 from geoshot.app.process.background import logged
 from geoshot.app.process.builder import run_builder
-from geoshot.app.projects import versions
+from geoshot.app.projects import holds, versions
 from geoshot.app.projects.bases import open_base
 from geoshot.app.serving.joining import join_as_if_activated
 from geoshot.app.serving.loading import LoadedBase, LoadedVersion
@@ -56,7 +56,10 @@ class Loader:
             weights = versions.load_weights(self.store, row)
         except DamagedError as error:
             logger.warning("%s The project %s is served from its shots meanwhile.", error, project.name)
-            logged(lambda: versions.mark_damaged(self.store, row))
+            if row.damaged:  # The job that was asked for then may have failed, or been cancelled.
+                logged(lambda: holds.start_job(self.store, project.id, release=False))
+            else:
+                logged(lambda: versions.mark_damaged(self.store, row))
             weights = None
         return self._version(project, row, weights)
 

@@ -80,7 +80,8 @@ def trim(settings: Settings) -> None:
     for leftover in settings.tmp_dir.iterdir():
         with suppress(OSError):
             if leftover.stat().st_mtime < time.time() - 24 * _HOUR:
-                shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
+                remove = shutil.rmtree if leftover.is_dir() else Path.unlink
+                remove(leftover)
 
 
 def _noted_by(settings: Settings, post_id: str) -> list[str]:

@@ -8,7 +8,8 @@ from geoshot.model.files import write_atomically
 
 def ensure_database_password(folder: Path) -> None:
     """`password` is for the server, and `pgpass` for its clients. One that exists is kept: the database has it."""
-    if not (path := folder / "password").exists():
+    path = folder / "password"
+    if not path.exists():
         write_atomically(path, new_secret().encode(), mode=0o600)
     escaped = path.read_text().rstrip("\n").replace("\\", "\\\\").replace(":", "\\:")
     write_atomically(folder / "pgpass", f"*:*:*:*:{escaped}\n".encode(), mode=0o600)

@@ -30,10 +30,10 @@ _SET_ASIDE = "The shots that it added are held."
 
 def try_on_test_photos(
     bench: Workbench, attempt: Attempt, task: Task, weights: VersionWeights
-) -> tuple[dict[str, int] | None, str | None]:
-    """The new version's counts, and why it is clearly worse than the active one, if it is."""
+) -> tuple[dict[str, Any], str | None]:
+    """What this adds to the new version's summary, and why it is clearly worse than the active one, if it is."""
     if not task.contents.tests:
-        return None, None
+        return {}, None
 
     def opened(number: int, file: str | None, base_id: str, weights: VersionWeights | None) -> LoadedVersion:
         if file and bench.last_measured and bench.last_measured.file == file:
@@ -55,7 +55,10 @@ def try_on_test_photos(
             old = measured(opened(active.number, active.file, active.base_id, task.active.weights))
             worse = why_worse(*old, new, new_threshold)
     bench.last_measured = candidate
-    return {"photos": len(new.photos), **new.verdicts(new_threshold).counts()}, worse
+    summary: dict[str, Any] = {"tested": {"photos": len(new.photos), **new.verdicts(new_threshold).counts()}}
+    if task.project.max_error is not None:
+        summary["threshold"] = new_threshold
+    return summary, worse
 
 
 def publish(

@@ -109,7 +109,7 @@ class Runner:
             task.shots, task.previous_weights, task.recipe, attempt.progress, attempt.record, task.contents.names
         )
         tested, worse = publishing.try_on_test_photos(self.bench, attempt, task, outcome.novel)
-        summary = summarise(task, trainable.base.classes, outcome) | {"tested": tested}
+        summary = summarise(task, trainable.base.classes, outcome) | tested
         notes = []
         if attempt.device != self.device:
             notes.append(_ON_THE_CPU)
