@@ -94,6 +94,8 @@ def read_base(path: Path, shown_as: str | None = None) -> Base:
             header = Header.model_validate(fields)
             if file.get_slice("head.weights").get_shape()[0] != len(header.labels):
                 raise InputError(f"{name} is damaged: its labels and class weights differ in number.")
+            if file.get_slice("head.held_out").get_shape()[:1] != file.get_slice("head.held_out_labels").get_shape():
+                raise InputError(f"{name} is damaged: its anchors and their labels differ in number.")
     except SafetensorError as error:
         raise InputError(f"{name} is truncated or is not a geoshot base file ({error}).") from None
     except ValidationError as error:

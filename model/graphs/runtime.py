@@ -51,6 +51,10 @@ class Runtime:
     def features(self, pixels: Pixels, tops: Sequence[Session], alone: bool = False) -> list[Floats]:
         """Unit features [N, D] by each top, for up to `max_batch` images. A run that is `alone` takes all cores."""
         activations = self._run_trunk(pixels, alone)
+        if self.device == "cpu":
+            # Rounded as the cache rounds them, so that a photo scores the same in a report as in a prediction.
+            # A GPU computes them in that precision already.
+            activations = as_value(activations.numpy().astype(np.float16).astype(np.float32))
         by_top = [_run(top, activations, "features", "cpu").numpy() for top in tops]
         return [unit(features[: len(pixels)]) for features in by_top]
 

@@ -48,3 +48,10 @@ def test_a_base_with_a_changed_trunk_or_a_remote_backbone_is_not_loaded(tiny_bas
     next(iter(groups["trunk"].values())).flat[0] += 1
     with pytest.raises(InputError, match="checksum"):
         load_network(write_base(tmp_path / "base", base.header, **groups))
+
+
+def test_a_base_that_lacks_an_array_of_its_head_is_refused(tiny_base, tmp_path):
+    base = read_base(tiny_base)
+    write_base(tmp_path / "base", base.header, head={"weights": base.arrays("head")["weights"]})
+    with pytest.raises(InputError, match=r"head\.held_out"):
+        read_base(tmp_path / "base")

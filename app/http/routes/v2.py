@@ -8,7 +8,8 @@ from fastapi import APIRouter, Response
 from geoshot.app.errors import NotFoundError
 from geoshot.app.http.answering import classify
 from geoshot.app.http.bodies import tensors
-from geoshot.app.http.routes.common import IN_PROJECT, Context, MayPredict
+from geoshot.app.http.context import Context
+from geoshot.app.http.routes.common import IN_PROJECT, MayPredict
 from geoshot.app.serving.snapshot import Snapshot
 
 router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
