@@ -17,6 +17,7 @@ from geoshot.app.cli.remote.enroll import enroll
 from geoshot.app.cli.remote.export import export
 from geoshot.app.cli.remote.import_ import import_
 from geoshot.app.cli.remote.predict import predict
+from geoshot.app.cli.remote.report import report
 from geoshot.app.cli.restore import restore
 from geoshot.app.cli.secrets import secrets
 from geoshot.app.cli.serve import serve
@@ -40,6 +41,7 @@ COMMANDS: dict[str, Any] = {
     "predict": predict,
     "import": import_,
     "export": export,
+    "report": report,
 }
 
 

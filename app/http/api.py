@@ -50,7 +50,7 @@ def create_app(services: Services) -> FastAPI:
             allow_origins=origins,
             allow_methods=["*"],
             allow_headers=["Authorization", "X-Request-ID"],
-            expose_headers=["Location", "Retry-After", "X-Request-ID", "X-Shot-Count", "Content-Disposition"],
+            expose_headers=["Location", "Retry-After", "X-Request-ID", "Content-Disposition"],
             allow_private_network=True,
         )
     return app

@@ -5,6 +5,7 @@ from datetime import timedelta
 from sqlalchemy import delete, select
 
 from geoshot.app.projects import bases, jobs
+from geoshot.app.projects.transfer.uploads import sweep_uploads
 from geoshot.app.store import staging, trash
 from geoshot.app.store.files import is_partial, post_marker, review_file
 from geoshot.app.store.store import Store
@@ -35,6 +36,7 @@ def tidy(store: Store) -> None:
         session.execute(delete(WorkerRow).where(WorkerRow.seen_at < old))
         bases.remove_unused(session, BaseRow.created_at < old)
     trash.empty(store)
+    sweep_uploads(store)
     # Shots are left out. None is destroyed on a guess: the database may have been restored from an older backup.
     with store.database.read() as session:
         referred = {

@@ -16,7 +16,7 @@ from geoshot.model.names import clean_name, name_key
 class Manifest(BaseModel):
     """`classes` and `metadata` are by folder, and `test_labels` by the folder within that of the test photos.
 
-    `filenames` has the real name of each file that had to be renamed, and `left_out` the files that were damaged.
+    `filenames` has the real name of each file that had to be renamed, and `left_out` the damaged photos, by id.
     """
 
     format: int = 1
@@ -24,7 +24,7 @@ class Manifest(BaseModel):
     metadata: dict[str, dict[str, Any]] = {}
     test_labels: dict[str, str | None] = {}
     filenames: dict[str, str] = {}
-    left_out: list[str] = []
+    left_out: dict[str, str] = {}
 
 
 def find_manifest(source: Source) -> PurePosixPath | None:
@@ -48,7 +48,8 @@ def sort_export(source: Source, manifest_path: PurePosixPath) -> Catalogue:
     manifest = read_manifest(source, manifest_path)
     root = manifest_path.parent
     catalogue = Catalogue("manifest")
-    catalogue.notes += [f"{path} was damaged when the export was made, and is not in it" for path in manifest.left_out]
+    for damaged in manifest.left_out.values():
+        catalogue.notes.append(f"{damaged} was damaged when the export was made, and is not in it")
     for folder, name in manifest.classes.items():
         if name is not None:
             listed = catalogue.add_class(name)

@@ -44,9 +44,9 @@ def nothing_to_import(notes: list[str]) -> InputError:
 
 
 def _sort_photos(source: Source, options: ReadOptions) -> Catalogue:
-    photos = [path for path in source.photos if NEGATIVES not in path.parts and TEST_PHOTOS not in path.parts]
+    photos = sorted(path for path in source.photos if {NEGATIVES, TEST_PHOTOS}.isdisjoint(path.parts))
     places = layouts.locate(photos, source.name)
-    texts = {path: read_text(source, path, options.encoding) for path in source.files if is_table(path)}
+    texts = {path: read_text(source, path, options.encoding) for path in sorted(source.files) if is_table(path)}
     photo_tables = _photo_tables(texts, places, options)
     label_tables = _label_tables(photo_tables, places, options)
     metadata = Metadata()

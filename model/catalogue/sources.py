@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from contextlib import ExitStack
 from functools import cached_property, lru_cache
 from pathlib import Path, PurePosixPath
-from typing import IO, Self
+from typing import IO, NamedTuple, Self
 
 from geoshot.model.catalogue.filenames import is_hidden, may_be_photo
 from geoshot.model.catalogue.zip_names import name_of, open_zip
@@ -18,8 +18,15 @@ _PASSWORD_FLAG = 0x1
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError, OSError)
 
 
+class Stamp(NamedTuple):
+    """`text` changes when a file does. `changed_at` is when that last happened, or 0 if the text relies on no clock."""
+
+    text: str
+    changed_at: float
+
+
 class Source(ABC):
-    """`files` are sorted, and without hidden ones. `name` is that of the folder that holds them, if there is one."""
+    """`files` leave out hidden ones. `name` is that of the folder that holds them, if there is one."""
 
     files: list[PurePosixPath]
     notes: list[str]
@@ -44,8 +51,8 @@ class Source(ABC):
         """In bytes, without reading it."""
 
     @abstractmethod
-    def stamp(self, path: PurePosixPath) -> str:
-        """A text that changes when the file does, found without reading it."""
+    def stamp(self, path: PurePosixPath) -> Stamp:
+        """Without reading it."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -71,10 +78,10 @@ class FolderSource(Source):
     def size(self, path: PurePosixPath) -> int:
         return self._status(path).st_size
 
-    def stamp(self, path: PurePosixPath) -> str:
+    def stamp(self, path: PurePosixPath) -> Stamp:
         # A copy can keep a file's time of modification, but not the time at which its status changed.
         status = self._status(path)
-        return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
+        return Stamp(f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}", status.st_ctime)
 
     def close(self) -> None:
         """A folder holds nothing open."""
@@ -116,7 +123,7 @@ class ZipSource(Source):
         self.notes = []
         for member in self._archive.infolist():
             self._add(member, encoding)
-        self.files = sorted(self._members)
+        self.files = list(self._members)
 
     def read(self, path: PurePosixPath) -> bytes:
         member = self._members[path]
@@ -134,9 +141,9 @@ class ZipSource(Source):
     def size(self, path: PurePosixPath) -> int:
         return self._members[path].file_size
 
-    def stamp(self, path: PurePosixPath) -> str:
+    def stamp(self, path: PurePosixPath) -> Stamp:
         member = self._members[path]
-        return f"{member.file_size}-{member.CRC}-{member.date_time}"
+        return Stamp(f"{member.file_size}-{member.CRC}-{member.date_time}", 0)
 
     def close(self) -> None:
         self._file.close()

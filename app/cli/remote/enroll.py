@@ -1,14 +1,20 @@
 """`geoshot enroll`."""
 
-from typing import Annotated
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
-from geoshot.app.cli.options import (
-    Config,
-    DataDir,
-)
-from geoshot.app.cli.remote.options import Key, Paths, Project, Url, Wait, client_from
+from geoshot.app.cli.options import Config, DataDir
+from geoshot.app.cli.remote.options import Key, Paths, Project, Url, Wait, client_from, photos_in
+from geoshot.app.cli.remote.printing import follow, say
+from geoshot.app.process.terminal import note
+from geoshot.model.errors import InputError
+
+if TYPE_CHECKING:
+    from geoshot.app.client import Client
+    from geoshot.app.client.answers import Enrolled
 
 
 def enroll(
@@ -22,4 +28,36 @@ def enroll(
     config: Config = None,
 ) -> None:
     """Post photos of a class to a running server."""
-    client_from(url, key, project, data_dir, config).enroll(name, paths, wait)
+    from geoshot.app.client.photos import in_requests
+
+    client = client_from(url, key, project, data_dir, config)
+    batches = in_requests(photos_in(paths), lambda photo: photo.stat().st_size)
+    answers = [answer for batch in batches for answer in _post(client, name, batch, named=paths)]
+    if not answers:
+        raise InputError("None of the files is a readable image.")
+    shots = [shot for answer in answers for shot in answer.shots]
+    for shot in shots:
+        for other in shot.also_in:
+            note(f"{shot.filename} is also in {'the negatives' if other is None else f'the class {other!r}'}")
+    last = answers[-1]
+    assert last.class_ is not None
+    new = [shot for shot in shots if not shot.duplicate]
+    say(f"{last.class_.name}: {len(new)} new shots, {last.class_.shots} in all")
+    follow(client, last.job, wait)
+
+
+def _post(client: "Client", name: str, photos: list[Path], named: list[Path]) -> Iterator["Enrolled"]:
+    """A file that was `named` must be readable. One that was only found in a folder is skipped if it is not."""
+    from geoshot.app.client import ApiError
+
+    try:
+        yield client.enroll(name, photos)
+    except ApiError as error:
+        if not error.blames_the_input or set(photos) <= set(named):
+            raise
+        if len(photos) == 1:
+            note(f"{photos[0]} was skipped: {error.detail.removesuffix(' Nothing was stored.')}")
+            return
+        half = len(photos) // 2
+        yield from _post(client, name, photos[:half], named)
+        yield from _post(client, name, photos[half:], named)

@@ -1,14 +1,14 @@
 """`geoshot predict`."""
 
+from json import dumps
 from typing import Annotated
 
 from typer import Option
 
-from geoshot.app.cli.options import (
-    Config,
-    DataDir,
-)
-from geoshot.app.cli.remote.options import Key, Paths, Project, Url, client_from
+from geoshot.app.cli.options import Config, DataDir
+from geoshot.app.cli.remote.options import Key, Paths, Project, Url, client_from, photos_in
+from geoshot.app.process.terminal import as_text, note
+from geoshot.model.errors import InputError
 
 
 def predict(
@@ -25,4 +25,23 @@ def predict(
     config: Config = None,
 ) -> None:
     """Classify photos with a running server."""
-    client_from(url, key, project, data_dir, config).predict(paths, top_k, threshold, json)
+    from msgspec import to_builtins
+
+    from geoshot.app.client.answers import Unreadable
+
+    client = client_from(url, key, project, data_dir, config)
+    photos = photos_in(paths)
+    results = client.predict_many(photos, top_k=top_k, threshold=threshold)
+    failed = 0
+    for photo, result in zip(photos, results, strict=True):
+        if isinstance(result, Unreadable):
+            failed += 1
+        if json:
+            print(dumps(to_builtins(result) | {"filename": str(photo)}))
+        elif isinstance(result, Unreadable):
+            note(f"{photo}: {result.error}")
+        else:
+            label = "(unknown)" if result.label is None else result.label
+            print(as_text(str(photo)), as_text(label), f"{result.confidence:.3f}", sep="\t")
+    if failed:
+        raise InputError(f"{failed} of the files could not be read.")

@@ -1,99 +1,181 @@
-"""Imports and exports of shots."""
+"""Imports and exports."""
 
 import asyncio
+import io
 import json
 import tempfile
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
-from typing import IO, Any
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Response
+import msgspec
+from fastapi import APIRouter, Depends, Path, Query, Response
 from fastapi.responses import StreamingResponse
 
 from geoshot.app.http import problems
 from geoshot.app.http.bodies.images import save_file
-from geoshot.app.http.routes.common import WAITED, Context, MayAdminister, MayEnrol, Wait
+from geoshot.app.http.context import Context
+from geoshot.app.http.routes.common import MayAdminister, MayEnrol, Wait, require
 from geoshot.app.http.schemas.common import upload_form
-from geoshot.app.http.schemas.imports import Imported
-from geoshot.app.projects import archive
-from geoshot.app.serving.live import INITIAL_SHOTS
+from geoshot.app.http.schemas.imports import Imported, ImportedListing
+from geoshot.app.projects.transfer import exporting, uploads
+from geoshot.app.projects.transfer.importing import Importer
+from geoshot.app.projects.transfer.outcome import Outcome
+from geoshot.app.projects.transfer.plan import ImportOptions
+from geoshot.app.serving.joining import INITIAL_SHOTS
 from geoshot.app.store.staging import Staged
 from geoshot.app.uploads import Limit
+from geoshot.model.catalogue.contents import ClassFrom, ReadOptions
+from geoshot.model.catalogue.listing import SHA256_PATTERN, Listing
+from geoshot.model.errors import InputError
 from geoshot.model.version import Shot
 
 router = APIRouter(tags=["import and export"])
 
 _LINES = "application/x-ndjson"
+_LISTING_SIZE = Limit(100e6, "is over the limit of 100 MB for a listing")
+_NO_JOB_LEFT: dict[int | str, dict[str, Any]] = {
+    200: {"model": Imported, "description": "A dry run, test photos, or with wait=true a job that has ended"}
+}
+
+type _Work = Callable[[Importer], Outcome]
+
+
+@dataclass(frozen=True)
+class _ImportRequest:
+    """What the two ways to import share: their options, and how they answer."""
+
+    context: MayEnrol
+    response: Response
+    as_: Annotated[Literal["shots", "tests"], Query(alias="as", description="Test photos are never trained on")] = (
+        "shots"
+    )
+    dry_run: Annotated[bool, Query(description="Say what would change, and change nothing")] = False
+    mirror: Annotated[bool, Query(description="Also remove what earlier imports added and this one lacks")] = False
+    force: Annotated[bool, Query(description="Let a mirror remove more than half of the catalogue")] = False
+    wait: Wait = False
+
+    def __post_init__(self) -> None:
+        if self.mirror:
+            require(self.context.principal, "admin")
+        elif self.force:
+            raise InputError("`force` goes with `mirror`.")
+
+    async def answer(self, work: _Work, schema: type[Imported]) -> Any:
+        if _LINES in self.context.request.headers.get("accept", ""):
+            return StreamingResponse(self._in_lines(work, schema), media_type=_LINES)
+        return await self._run(work, schema, lambda done, total: None)
+
+    async def _run(self, work: _Work, schema: type[Imported], on_progress: Callable[[int, int], None]) -> Imported:
+        context = self.context
+        options = ImportOptions(self.as_ == "tests", self.mirror, self.force, self.dry_run)
+        importer = Importer(context.store, context.project_id, options, _encoding_ahead(context), on_progress)
+        outcome = await asyncio.to_thread(work, importer)
+        job = None
+        self.response.status_code = 200
+        if outcome.job:
+            job = await context.outcome(outcome.job, self.wait, self.response)
+        elif not self.dry_run:
+            await asyncio.to_thread(context.apply)
+        return schema.model_validate(vars(outcome) | {"job": job, "dry_run": self.dry_run})
+
+    async def _in_lines(self, work: _Work, schema: type[Imported]) -> AsyncIterator[str]:
+        loop = asyncio.get_running_loop()
+        lines = asyncio.Queue[str | None]()
+
+        def on_progress(done: int, total: int) -> None:
+            loop.call_soon_threadsafe(lines.put_nowait, json.dumps({"done": done, "total": total}))
+
+        task = asyncio.create_task(self._run(work, schema, on_progress))
+        task.add_done_callback(lambda _: lines.put_nowait(None))
+        while line := await lines.get():
+            yield f"{line}\n"
+        try:
+            yield f"{task.result().model_dump_json(by_alias=True)}\n"
+        except Exception as error:
+            yield f"{json.dumps(problems.document(problems.as_http_error(error)))}\n"
+
+
+AnImport = Annotated[_ImportRequest, Depends()]
 
 
 @router.get("/export", response_class=StreamingResponse, responses={200: {"content": {"application/zip": {}}}})
-def export_shots(context: MayAdminister) -> Response:
-    """Every original shot, in a zip of class folders."""
-    name, count = context.snapshot.project.name, len(context.snapshot.groups)
-    headers = {"Content-Disposition": f'attachment; filename="{name}.zip"', "X-Shot-Count": str(count)}
-    return StreamingResponse(
-        archive.export_zip(context.services.store, context.project_id), 200, headers, "application/zip"
-    )
+def export_catalogue(context: MayAdminister) -> Response:
+    """Every original shot and test photo, in a zip of class folders. Its manifest names any that were damaged."""
+    contents = context.refresh().contents
+    headers = {
+        "Content-Disposition": f'attachment; filename="{context.project.name}.zip"',
+        "X-Shot-Count": str(len(contents.shots)),
+        "X-Test-Count": str(len(contents.tests)),
+    }
+    return StreamingResponse(exporting.export_zip(context.store, context.project_id), 200, headers, "application/zip")
 
 
 @router.post(
     "/import",
     response_model=Imported,
     status_code=202,
-    responses=WAITED,
-    openapi_extra=upload_form("A zip of class folders", many=False),
+    responses=_NO_JOB_LEFT,
+    openapi_extra=upload_form("A zip of class folders, or of photos and a table", many=False),
 )
-async def import_shots(context: MayEnrol, response: Response, wait: Wait = False) -> Any:
+async def import_catalogue(
+    request: AnImport,
+    class_from: Annotated[ClassFrom | None, Query(description="By default, whichever alone makes sense")] = None,
+    class_column: Annotated[str | None, Query(description="The heading of a table's column of classes")] = None,
+    encoding: Annotated[str, Query(description="Of tables, and of the zip's unmarked names")] = "utf-8",
+) -> Any:
     """With `Accept: application/x-ndjson`, lines of `{"done", "total"}` come first, then the answer or a problem."""
-    settings = context.services.store.settings
-    file = tempfile.TemporaryFile(dir=settings.tmp_dir)  # noqa: SIM115 - it outlives a streamed answer's route
+    context = request.context
+    reading = ReadOptions(class_from, class_column, encoding, keep_unlabelled=request.as_ == "tests")
+    file = tempfile.TemporaryFile(dir=context.store.settings.tmp_dir)  # noqa: SIM115 - a streamed answer outlives us
     with context.services.predictor.admitted():
-        await save_file(context.request, file, Limit.megabytes(settings, "max_import_mb"))
-    if _LINES not in context.request.headers.get("accept", ""):
-        return await _import(context, file, wait, response, lambda done, total: None)
-    return StreamingResponse(_import_in_lines(context, file, wait), media_type=_LINES)
+        await save_file(context.request, file, Limit.megabytes(context.store.settings, "max_import_mb"))
+    return await request.answer(lambda importer: importer.from_zip(file, reading), Imported)
 
 
-async def _import(
-    context: Context, file: IO[bytes], wait: bool, response: Response, progress: Callable[[int, int], None]
-) -> Imported:
-    prepared = Counter[str]()
+@router.put("/import/files/{sha256}", status_code=204, include_in_schema=False)
+async def upload_file(context: MayEnrol, sha256: Annotated[str, Path(pattern=SHA256_PATTERN)]) -> None:
+    """For the Python client: a photo that its listing names and the project lacks."""
+    data = await _body_of(context, Limit.megabytes(context.store.settings, "max_image_mb"))
+    await context.change(uploads.keep_upload, sha256, data)
 
-    def prepare(staged: list[Staged]) -> None:
-        """Run the trunk for the initial weights now, where it shows as progress and holds up no other change."""
-        shots = []
+
+@router.post("/import/listing", response_model=ImportedListing, status_code=202, include_in_schema=False)
+async def import_listing(request: AnImport) -> Any:
+    """For the Python client: a catalogue that it has read, with digests in place of its photos."""
+    body = await _body_of(request.context, _LISTING_SIZE)
+    return await request.answer(partial(_from_listing, body), ImportedListing)
+
+
+async def _body_of(context: Context, limit: Limit) -> bytes:
+    body = io.BytesIO()
+    with context.services.predictor.admitted():
+        await save_file(context.request, body, limit)
+    return body.getvalue()
+
+
+def _from_listing(body: bytes, importer: Importer) -> Outcome:
+    try:
+        listing = msgspec.json.decode(body, type=Listing)
+    except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
+        raise InputError(f"The body is not a listing of this release of geoshot: {str(error)[:300]}.") from None
+    return importer.from_listing(listing)
+
+
+def _encoding_ahead(context: Context) -> Callable[[list[Staged]], None]:
+    """New classes need their first shots encoded before they serve. Here, that is progress and holds nothing up."""
+    seen = Counter[str]()
+
+    def encode(staged: list[Staged]) -> None:
+        first_shots = []
         for shot in staged:
-            prepared[group := shot.class_name or shot.id] += 1
-            if prepared[group] <= INITIAL_SHOTS:
-                shots.append(Shot(shot.id, None, shot.digest))
-        for _ in context.snapshot.base.encoder.encode(shots):
+            group = shot.class_name or shot.id
+            seen[group] += 1
+            if seen[group] <= INITIAL_SHOTS:
+                first_shots.append(Shot(shot.id, None, shot.digest))
+        for _ in context.snapshot.base.encoder.encode(first_shots):
             pass
 
-    with file:
-        result = await asyncio.to_thread(
-            archive.import_zip, context.services.store, context.project_id, file, prepare, progress
-        )
-    duplicates = sum(duplicate for _, duplicate in result.added.shots)
-    return Imported(
-        job=await context.outcome(result.added.job, wait, response),
-        classes=len(result.added.classes),
-        shots=len(result.added.shots) - duplicates,
-        duplicates=duplicates,
-        notes=result.notes,
-    )
-
-
-async def _import_in_lines(context: Context, file: IO[bytes], wait: bool) -> AsyncIterator[str]:
-    loop, lines = asyncio.get_running_loop(), asyncio.Queue[str | None]()
-
-    def progress(done: int, total: int) -> None:
-        loop.call_soon_threadsafe(lines.put_nowait, json.dumps({"done": done, "total": total}))
-
-    task = asyncio.create_task(_import(context, file, wait, Response(), progress))
-    task.add_done_callback(lambda _: lines.put_nowait(None))
-    while line := await lines.get():
-        yield f"{line}\n"
-    try:
-        yield f"{task.result().model_dump_json()}\n"
-    except Exception as error:
-        yield f"{json.dumps(problems.document(problems.as_http_error(error)))}\n"
+    return encode

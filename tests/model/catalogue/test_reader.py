@@ -267,7 +267,7 @@ def test_the_manifest_of_release_0_1_0_gives_the_real_names():
         "filenames": {"AC_DC/a (2).jpg": "a.jpg"},
     }
     catalogue = read("x/AC_DC/a (2).jpg|x/.negatives/1.jpg", {"x/geoshot-manifest.json": json.dumps(manifest)})
-    assert [(entry.label, entry.original_name) for entry in catalogue.entries] == [(None, None), ("AC/DC", "a.jpg")]
+    assert [(entry.label, entry.original_name) for entry in catalogue.entries] == [("AC/DC", "a.jpg"), (None, None)]
     assert catalogue.classes["empty"].keep_empty
 
 

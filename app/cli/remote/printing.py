@@ -1,0 +1,24 @@
+"""What the commands for a running server print. Results go to standard output, and the rest to standard error."""
+
+from typing import TYPE_CHECKING
+
+from geoshot.app.process.terminal import as_text, progress_display
+
+if TYPE_CHECKING:
+    from geoshot.app.client import Client
+    from geoshot.app.client.answers import Job
+
+
+def say(line: str) -> None:
+    print(as_text(line), flush=True)
+
+
+def follow(client: "Client", job: "Job", wait: bool) -> None:
+    if not wait:
+        return say(f"Job {job.id} is {job.status}")
+    with progress_display() as progress:
+        job = client.wait(job, progress)
+    if job.version is None:
+        return say(job.note or "The job had nothing to do.")
+    state = "is live" if client.version(job.version).active else "is made, but not live"
+    say(f"Version {job.version} {state}. {job.note or ''}".strip())

@@ -1,0 +1,1 @@
+"""Imports of whole catalogues, and exports."""
