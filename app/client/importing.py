@@ -117,7 +117,7 @@ class Import:
                     self.progress("Storing", line["done"], line["total"])
                 elif "detail" in line:
                     raise ApiError(line["detail"], line["status"])
-                else:
+                elif "committing" not in line:
                     return msgspec.convert(line, Imported)
         raise ApiError("The server stopped before the import was complete. Run it again.")
 

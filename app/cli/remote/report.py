@@ -17,7 +17,8 @@ _WORST_SHOWN = 10
 
 
 def report(
-    version: Annotated[int | None, Option(min=0, help="[default: the live one]")] = None,
+    # Each option is also a variable, and GEOSHOT_VERSION often holds an image's tag.
+    version_number: Annotated[int | None, Option("--version", min=0, help="[default: the live one]")] = None,
     max_error: Annotated[
         float | None,
         Option(min=0, max=1, help="Exit with 1 if a larger share of the given names is wrong, as in 0.05."),
@@ -32,7 +33,7 @@ def report(
     """Show how a version of a running server does on the test photos."""
     from msgspec import to_builtins
 
-    result = client_from(url, key, project, data_dir, config).report(version)
+    result = client_from(url, key, project, data_dir, config).report(version_number)
     if json:
         print(dumps(to_builtins(result)))
     else:

@@ -1,21 +1,23 @@
 """Imports and exports."""
 
 import asyncio
-import io
 import json
 import tempfile
+import threading
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import IO, Annotated, Any, Literal
 
 import msgspec
 from fastapi import APIRouter, Depends, Path, Query, Response
 from fastapi.responses import StreamingResponse
+from starlette.requests import ClientDisconnect
 
 from geoshot.app.http import problems
-from geoshot.app.http.bodies.images import save_file
+from geoshot.app.http.bodies.images import save_file, whole_body
 from geoshot.app.http.context import Context
 from geoshot.app.http.routes.common import MayAdminister, MayEnrol, Wait, require
 from geoshot.app.http.schemas.common import upload_form
@@ -43,12 +45,19 @@ _NO_JOB_LEFT: dict[int | str, dict[str, Any]] = {
 type _Work = Callable[[Importer], Outcome]
 
 
+async def _until_answered() -> AsyncIterator[AsyncExitStack]:
+    """For what a streamed answer still needs after its route has returned."""
+    async with AsyncExitStack() as held:
+        yield held
+
+
 @dataclass(frozen=True)
 class _ImportRequest:
     """What the two ways to import share: their options, and how they answer."""
 
     context: MayEnrol
     response: Response
+    held: Annotated[AsyncExitStack, Depends(_until_answered)]
     as_: Annotated[Literal["shots", "tests"], Query(alias="as", description="Test photos are never trained on")] = (
         "shots"
     )
@@ -63,15 +72,30 @@ class _ImportRequest:
         elif self.force:
             raise InputError("`force` goes with `mirror`.")
 
+    async def receive(self, limit: Limit) -> IO[bytes]:
+        """The file that was sent. The request has one of the server's slots from now until it is answered."""
+        context = self.context
+        file = self.held.enter_context(tempfile.TemporaryFile(dir=context.store.settings.tmp_dir))  # noqa: SIM115
+        self.held.enter_context(context.services.predictor.admitted())
+        await save_file(context.request, file, limit)
+        file.seek(0)
+        return file
+
     async def answer(self, work: _Work, schema: type[Imported]) -> Any:
         if _LINES in self.context.request.headers.get("accept", ""):
             return StreamingResponse(self._in_lines(work, schema), media_type=_LINES)
-        return await self._run(work, schema, lambda done, total: None)
+        return await self._run(work, schema, tell=lambda line: None)
 
-    async def _run(self, work: _Work, schema: type[Imported], on_progress: Callable[[int, int], None]) -> Imported:
+    async def _run(self, work: _Work, schema: type[Imported], tell: Callable[[dict[str, Any]], None]) -> Imported:
         context = self.context
-        options = ImportOptions(self.as_ == "tests", self.mirror, self.force, self.dry_run)
-        importer = Importer(context.store, context.project_id, options, _encoding_ahead(context), on_progress)
+        importer = Importer(
+            context.store,
+            context.project_id,
+            ImportOptions(self.as_ == "tests", self.mirror, self.force, self.dry_run),
+            on_stored=_encoding_ahead(context),
+            on_progress=lambda done, total: tell({"done": done, "total": total}),
+            on_committing=lambda: tell({"committing": True}),
+        )
         outcome = await asyncio.to_thread(work, importer)
         job = None
         self.response.status_code = 200
@@ -82,20 +106,29 @@ class _ImportRequest:
         return schema.model_validate(vars(outcome) | {"job": job, "dry_run": self.dry_run})
 
     async def _in_lines(self, work: _Work, schema: type[Imported]) -> AsyncIterator[str]:
+        """A caller who hangs up before the line `committing` stops the import."""
         loop = asyncio.get_running_loop()
         lines = asyncio.Queue[str | None]()
+        has_hung_up = threading.Event()
 
-        def on_progress(done: int, total: int) -> None:
-            loop.call_soon_threadsafe(lines.put_nowait, json.dumps({"done": done, "total": total}))
+        def tell(line: dict[str, Any]) -> None:
+            if has_hung_up.is_set():
+                raise ClientDisconnect
+            loop.call_soon_threadsafe(lines.put_nowait, json.dumps(line))
 
-        task = asyncio.create_task(self._run(work, schema, on_progress))
-        task.add_done_callback(lambda _: lines.put_nowait(None))
+        async def run() -> None:
+            try:
+                last_line = (await self._run(work, schema, tell)).model_dump_json(by_alias=True)
+            except Exception as error:
+                last_line = json.dumps(problems.document(problems.as_http_error(error)))
+            lines.put_nowait(last_line)
+            lines.put_nowait(None)
+
+        # Its thread cannot be cancelled, so the request keeps its slot and its file until that has stopped.
+        self.held.push_async_callback(asyncio.wait, [asyncio.create_task(run())])
+        self.held.callback(has_hung_up.set)
         while line := await lines.get():
             yield f"{line}\n"
-        try:
-            yield f"{task.result().model_dump_json(by_alias=True)}\n"
-        except Exception as error:
-            yield f"{json.dumps(problems.document(problems.as_http_error(error)))}\n"
 
 
 AnImport = Annotated[_ImportRequest, Depends()]
@@ -126,39 +159,31 @@ async def import_catalogue(
     class_column: Annotated[str | None, Query(description="The heading of a table's column of classes")] = None,
     encoding: Annotated[str, Query(description="Of tables, and of the zip's unmarked names")] = "utf-8",
 ) -> Any:
-    """With `Accept: application/x-ndjson`, lines of `{"done", "total"}` come first, then the answer or a problem."""
-    context = request.context
+    """With `Accept: application/x-ndjson`, lines of progress come first, then the answer or a problem."""
     reading = ReadOptions(class_from, class_column, encoding, keep_unlabelled=request.as_ == "tests")
-    file = tempfile.TemporaryFile(dir=context.store.settings.tmp_dir)  # noqa: SIM115 - a streamed answer outlives us
-    with context.services.predictor.admitted():
-        await save_file(context.request, file, Limit.megabytes(context.store.settings, "max_import_mb"))
+    file = await request.receive(Limit.megabytes(request.context.store.settings, "max_import_mb"))
     return await request.answer(lambda importer: importer.from_zip(file, reading), Imported)
 
 
 @router.put("/import/files/{sha256}", status_code=204, include_in_schema=False)
 async def upload_file(context: MayEnrol, sha256: Annotated[str, Path(pattern=SHA256_PATTERN)]) -> None:
     """For the Python client: a photo that its listing names and the project lacks."""
-    data = await _body_of(context, Limit.megabytes(context.store.settings, "max_image_mb"))
-    await context.change(uploads.keep_upload, sha256, data)
+    limit = Limit.megabytes(context.store.settings, "max_image_mb")
+    with context.services.predictor.admitted():
+        async with whole_body(context.request, context.store.settings, limit) as body:
+            await context.change(lambda store, project_id: uploads.keep_upload(store, project_id, sha256, body.read()))
 
 
 @router.post("/import/listing", response_model=ImportedListing, status_code=202, include_in_schema=False)
 async def import_listing(request: AnImport) -> Any:
     """For the Python client: a catalogue that it has read, with digests in place of its photos."""
-    body = await _body_of(request.context, _LISTING_SIZE)
-    return await request.answer(partial(_from_listing, body), ImportedListing)
+    file = await request.receive(_LISTING_SIZE)
+    return await request.answer(partial(_from_listing, file), ImportedListing)
 
 
-async def _body_of(context: Context, limit: Limit) -> bytes:
-    body = io.BytesIO()
-    with context.services.predictor.admitted():
-        await save_file(context.request, body, limit)
-    return body.getvalue()
-
-
-def _from_listing(body: bytes, importer: Importer) -> Outcome:
+def _from_listing(file: IO[bytes], importer: Importer) -> Outcome:
     try:
-        listing = msgspec.json.decode(body, type=Listing)
+        listing = msgspec.json.decode(file.read(), type=Listing)
     except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
         raise InputError(f"The body is not a listing of this release of geoshot: {str(error)[:300]}.") from None
     return importer.from_listing(listing)

@@ -36,20 +36,20 @@ type _Fetch = Callable[[ListedPhoto], bytes]
 
 @dataclass(frozen=True)
 class Importer:
-    """`on_stored` gets each batch of new shots once their files are stored, and `on_progress` the count so far."""
+    """`on_stored` gets each batch of new shots once their files are stored, and `on_progress` the count so far.
+
+    Any of the callbacks may raise, which stops the import with nothing stored. `on_committing` is the last chance.
+    """
 
     store: Store
     project_id: str
     options: ImportOptions
     on_stored: Callable[[list[Staged]], None] = lambda staged: None
     on_progress: Callable[[int, int], None] = lambda done, total: None
+    on_committing: Callable[[], None] = lambda: None
 
     def from_zip(self, file: IO[bytes], reading: ReadOptions) -> Outcome:
-        """Closes `file`."""
-        with file:
-            return self._from_zip(ZipSource(file, reading.encoding), reading)
-
-    def _from_zip(self, source: ZipSource, reading: ReadOptions) -> Outcome:
+        source = ZipSource(file, reading.encoding)
         settings = self.store.settings
         image_limit = Limit.megabytes(settings, "max_image_mb")
         self._check_count(len(source.photos))
@@ -112,6 +112,7 @@ class Importer:
             listing = listing.with_unreadable(unreadable)
             if self.options.dry_run:
                 return outcome_of(listing, self._checked_plan(self._holdings(), listing), len(mending))
+            self.on_committing()
             plan, job = area.commit(self.project_id, lambda session: self._change_rows(session, listing, staged))
         shots.remove_files(self.store, list(plan.removed))
         logged(lambda: self._drop_uploads(listing))
@@ -187,8 +188,7 @@ class Importer:
             return Holdings(session, self.project_id)
 
     def _check_count(self, photos: int) -> None:
-        most = self.store.settings.max_import_images
-        Limit(most, f"is over the limit of {most:,} images (GEOSHOT_MAX_IMPORT_IMAGES)").check(photos, "The catalogue")
+        Limit.images(self.store.settings, "max_import_images").check(photos, "The catalogue")
 
     def _drop_uploads(self, listing: Listing) -> None:
         uploaded = uploads.uploaded_digests(self.store, self.project_id)

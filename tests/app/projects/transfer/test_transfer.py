@@ -8,7 +8,7 @@ import pytest
 
 from geoshot import Client
 from helpers import AWKWARD_NAMES, Api, class_path, photo
-from stack import swatch
+from stack import eventually, swatch
 
 
 @pytest.fixture(autouse=True)
@@ -114,7 +114,17 @@ def test_an_import_reports_progress_or_the_cause_in_lines(project):
         answer = project.post("/import", content=body, headers={"Accept": "application/x-ndjson"})
         return [json.loads(line) for line in answer.text.splitlines()]
 
-    progress, result = lines(zipped({"cat/1.jpg": photo("cat")}))
-    assert (progress, result["shots"]) == ({"done": 1, "total": 1}, 1)
+    *progress, result = lines(zipped({"cat/1.jpg": photo("cat")}))
+    assert (progress, result["shots"]) == ([{"done": 1, "total": 1}, {"committing": True}], 1)
     assert "not a zip file" in lines(zipped({"cat/1.jpg": photo("cat")})[:5000])[-1]["detail"]
     assert "no class folder" in lines(zipped({"1.jpg": photo("cat")}))[-1]["detail"]
+
+
+def test_an_import_in_lines_stops_when_its_caller_hangs_up(server, project):
+    shots = server.data_dir / "files" / "shots"
+    body = zipped({f"red/{number}.png": swatch("red", number) for number in range(3000)})
+    before = set(shots.glob("*"))
+    with project.stream("POST", "/import", content=body, headers={"Accept": "application/x-ndjson"}) as answer:
+        assert json.loads(next(answer.iter_lines()))["total"] == 3000
+    eventually(lambda: set(shots.glob("*")) <= before or project.items("/classes"))
+    assert project.items("/classes") == []
