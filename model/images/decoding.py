@@ -3,31 +3,30 @@
 import math
 import traceback
 import warnings
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
 from geoshot.model.errors import InputError, LimitError
-from geoshot.model.images import colour, jpeg, png, sources
+from geoshot.model.images import jpeg, png, sources
+from geoshot.model.images.box import Box
 from geoshot.model.images.budget import WORK_PER_FILE_BYTE, Demand, Lane, memory_for
+from geoshot.model.images.regions import Size, block_of, cut, region_of, strip_rows
 from geoshot.model.images.sources import FORMATS, Source
 
 type Pixels = NDArray[np.uint8]
-type _Size = tuple[int, int]
 
 MAX_MEGAPIXELS = 250
-# A picture is converted and shrunk in strips of about this size, so that a huge one is never copied whole.
-_STRIP_PIXELS = 1_000_000
 # All the copies of a strip together, and those of the shrunk picture.
 _STRIP_BYTES_PER_PIXEL = 40
 _RESULT_BYTES_PER_PIXEL = 8
 # The file itself, and the copies that Pillow and a codec make of it.
 _FILE_COPIES = 4
 # A picture is measured for one size, so that every route accepts the same pictures.
-_MEASURED_SIZE = (224, 224)
+_MEASURED_SIDE = 224
 _SOURCES = {
     "WEBP": sources.Webp,
     "AVIF": sources.Heif,
@@ -63,36 +62,77 @@ def to_pixels(picture: Image.Image, size: int, box: tuple[float, float, float, f
     return np.asarray(picture.resize((size, size), Image.Resampling.BICUBIC, box))
 
 
-def open_picture(data: bytes, size: int, max_megapixels: float = MAX_MEGAPIXELS) -> Image.Image:
-    """A file's first frame as upright sRGB. Each side is shrunk by itself, to no less than `size`."""
-    with _opened(data, max_megapixels) as source:
-        source.shrink_while_decoding((size, size))
+def decode_boxes(data: bytes, size: int, boxes: Sequence[Box]) -> list[Pixels]:
+    """Each box as the network's input. It has the same pixels whichever other boxes come with it."""
+    return [to_pixels(picture, size) for picture in open_boxes(data, size, boxes)]
+
+
+def open_picture(data: bytes, size: int, max_megapixels: float = MAX_MEGAPIXELS, box: Box | None = None) -> Image.Image:
+    """A file's first frame, or a box in it, as upright sRGB. Each side is shrunk by itself, to no less than `size`."""
+    [picture] = _open_together(data, size, [box], max_megapixels)
+    return picture
+
+
+def open_boxes(data: bytes, size: int, boxes: Sequence[Box]) -> list[Image.Image]:
+    """As `open_picture` gives each. Boxes that need the same resolution share one decoding."""
+    by_divisor: dict[int, list[Box | None]] = {}
+    with _opened(data, MAX_MEGAPIXELS, boxes) as source:
+        for box in boxes:
+            by_divisor.setdefault(_divisor(source, box, size), []).append(box)
+    pictures = {}
+    for group in by_divisor.values():
+        pictures.update(zip(group, _open_together(data, size, group, MAX_MEGAPIXELS), strict=True))
+    return [pictures[box] for box in boxes]
+
+
+def open_thumbnail(data: bytes, longest_side: int, box: Box | None = None) -> Image.Image:
+    """A file's first frame, or a box in it, as upright sRGB in its own proportions. It is never enlarged."""
+    with _opened(data, MAX_MEGAPIXELS, [box]) as source:
+        region = region_of(box, source)
+        scale = min(1, longest_side / max(region.width, region.height))
+        size = (max(1, round(scale * region.width)), max(1, round(scale * region.height)))
+        _shrink_by(source, min(region.width // size[0], region.height // size[1]))
+        with memory_for(_demand(source, [box], size)), closing(source):
+            [picture] = cut(source, [box], size)
+            return _upright(picture.resize(size, Image.Resampling.BICUBIC), source)
+
+
+def upright_size(data: bytes) -> Size:
+    """The width and height that boxes refer to. It reads no pixels."""
+    with _opened(data, MAX_MEGAPIXELS) as source:
+        return source.upright_size
+
+
+def measure(data: bytes, max_megapixels: float = MAX_MEGAPIXELS, boxes: Sequence[Box] = ()) -> Demand:
+    """What decoding a file, or these boxes in it, will take. It is quick, as it reads no pixels."""
+    parts: list[Box | None] = [*boxes] or [None]
+    with _opened(data, max_megapixels, boxes) as source:
+        _shrink_by(source, min(_divisor(source, box, _MEASURED_SIDE) for box in parts))
+        return _demand(source, parts, (_MEASURED_SIDE, _MEASURED_SIDE))
+
+
+def _open_together(data: bytes, size: int, boxes: list[Box | None], max_megapixels: float) -> list[Image.Image]:
+    with _opened(data, max_megapixels, boxes) as source:
+        _shrink_by(source, min(_divisor(source, box, size) for box in boxes))
         # Twice the size is kept, which leaves the last step to a better filter than the mean of a block.
         least_size = (2 * size, 2 * size)
-        with memory_for(_demand(source, least_size)), closing(source):
-            return _upright(_shrunk(source, least_size), source)
+        with memory_for(_demand(source, boxes, least_size)), closing(source):
+            return [_upright(picture, source) for picture in cut(source, boxes, least_size)]
 
 
-def open_thumbnail(data: bytes, longest_side: int) -> Image.Image:
-    """A file's first frame as upright sRGB, in its own proportions. It is never enlarged."""
-    with _opened(data, MAX_MEGAPIXELS) as source:
-        width, height = source.image.size
-        scale = min(1, longest_side / max(width, height))
-        size = (max(1, round(scale * width)), max(1, round(scale * height)))
-        source.shrink_while_decoding(size)
-        with memory_for(_demand(source, size)), closing(source):
-            return _upright(_shrunk(source, size).resize(size, Image.Resampling.BICUBIC), source)
+def _divisor(source: Source, box: Box | None, size: int) -> int:
+    """The most that the codec can shrink the photo by, and still leave the box `size` pixels a side."""
+    shortest = min(source.full_size if box is None else (box.width, box.height))
+    return max(divisor for divisor in source.divisors if divisor <= max(1, shortest // size))
 
 
-def measure(data: bytes, max_megapixels: float = MAX_MEGAPIXELS) -> Demand:
-    """What decoding a file will take. It is quick, as it reads no pixels."""
-    with _opened(data, max_megapixels) as source:
-        source.shrink_while_decoding(_MEASURED_SIZE)
-        return _demand(source, _MEASURED_SIZE)
+def _shrink_by(source: Source, divisor: int) -> None:
+    width, height = source.full_size
+    source.shrink_while_decoding((max(1, width // divisor), max(1, height // divisor)))
 
 
 @contextmanager
-def _opened(data: bytes, max_megapixels: float) -> Iterator[Source]:
+def _opened(data: bytes, max_megapixels: float, boxes: Sequence[Box | None] = ()) -> Iterator[Source]:
     """Whatever fails, here or in the block, becomes an error whose message is for the user."""
     too_large = f"is over the limit of {max_megapixels:g} megapixels (GEOSHOT_MAX_MEGAPIXELS)"
     if not data:
@@ -101,7 +141,11 @@ def _opened(data: bytes, max_megapixels: float) -> Iterator[Source]:
         source = _source_of(data)
         if source.pixels > max_megapixels * 1_000_000:
             raise Image.DecompressionBombError
+        for box in filter(None, boxes):
+            box.require_inside(*source.upright_size)
         yield source
+    except InputError:
+        raise
     except Image.DecompressionBombError:
         raise LimitError(too_large) from None
     except UnidentifiedImageError:
@@ -123,11 +167,11 @@ def _source_of(data: bytes) -> Source:
     return _SOURCES.get(str(image.format), Source)(data, image)
 
 
-def _demand(source: Source, least_size: _Size) -> Demand:
+def _demand(source: Source, boxes: list[Box | None], least_size: Size) -> Demand:
     width, height = source.image.size
-    across, down = _shrink_factors(source.image, least_size)
-    strip_pixels = width * min(height, _strip_rows(width, down))
-    result_pixels = width * height / (across * down)
+    strip_pixels = width * min(height, strip_rows(source, least_size))
+    regions = [region_of(box, source) for box in boxes]
+    result_pixels = sum(region.width * region.height / math.prod(block_of(region, least_size)) for region in regions)
     memory = (
         source.memory()
         + _FILE_COPIES * len(source.data)
@@ -138,36 +182,5 @@ def _demand(source: Source, least_size: _Size) -> Demand:
     return Demand(math.ceil(memory), Lane.of(work))
 
 
-def _shrunk(source: Source, least_size: _Size) -> Image.Image:
-    """The picture as sRGB, in which each pixel is the mean of a block of the file's."""
-    source.load()
-    width, height = source.image.size
-    across, down = _shrink_factors(source.image, least_size)
-    profile = source.image.info.get("icc_profile")
-    result = Image.new("RGB", (math.ceil(width / across), math.ceil(height / down)))
-    top = 0
-    for strip in source.strips(_strip_rows(width, down)):
-        shrunk = colour.on_white(strip).reduce((across, down))
-        result.paste(colour.to_srgb(shrunk, profile, source.nclx), (0, top))
-        top += shrunk.height
-    return result
-
-
-def _shrink_factors(image: Image.Image, least_size: _Size) -> _Size:
-    least_width, least_height = least_size
-    return max(1, image.width // least_width), max(1, image.height // least_height)
-
-
-def _strip_rows(width: int, block_height: int) -> int:
-    """A whole number of blocks, so that no block lies in two strips."""
-    return block_height * max(1, _STRIP_PIXELS // (width * block_height))
-
-
 def _upright(picture: Image.Image, source: Source) -> Image.Image:
-    """Call once the source is loaded: by then the TIFF and HEIF readers have turned it and cleared the tag."""
-    turn = None
-    with suppress(Exception):  # Damaged metadata does not spoil the picture.
-        # Not the image's own method, which for a PNG would decode all of it in search of more metadata.
-        exif = Image.Image.getexif(source.image)
-        turn = _TURNS.get(exif.get(ExifTags.Base.Orientation, 1))
-    return picture if turn is None else picture.transpose(turn)
+    return picture.transpose(_TURNS[source.orientation]) if source.orientation in _TURNS else picture

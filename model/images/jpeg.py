@@ -28,6 +28,7 @@ _COEFFICIENT_BYTES = 2
 class Jpeg(Source):
     image: JpegImagePlugin.JpegImageFile
     work_per_pixel = 2
+    divisors = (1, 2, 4, 8)
 
     def __init__(self, data: bytes) -> None:
         super().__init__(data, open_image(data))

@@ -6,6 +6,7 @@ The figures for memory follow the peak resident size of a process that decodes o
 import io
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import pillow_heif
@@ -40,13 +41,35 @@ class Source:
 
     # Writing this many bytes takes about as long as decoding one pixel.
     work_per_pixel = 8
+    # What the codec can divide both sides by while it decodes.
+    divisors: tuple[int, ...] = (1,)
 
     def __init__(self, data: bytes, image: ImageFile.ImageFile) -> None:
         self.data = data
         self.image = image
+        self.full_size = image.size
         self.pixels = image.width * image.height
         self.nclx: Nclx | None = None
         self._has_deep_colour = depth.has_deep_colour(image)
+
+    @cached_property
+    def orientation(self) -> int:
+        """The EXIF orientation of the pixels that `strips` gives."""
+        with suppress(Exception):  # Damaged metadata does not spoil the picture.
+            # Not the image's own method, which for a PNG would decode all of it in search of more metadata.
+            stated = Image.Image.getexif(self.image).get(ExifTags.Base.Orientation)
+            if stated in range(2, 9):
+                return int(stated)
+        return 1
+
+    @property
+    def is_sideways(self) -> bool:
+        return self.orientation >= 5
+
+    @property
+    def upright_size(self) -> tuple[int, int]:
+        width, height = self.full_size
+        return (height, width) if self.is_sideways else (width, height)
 
     def shrink_while_decoding(self, least_size: tuple[int, int]) -> None:
         """Of no effect unless the codec can do that."""
@@ -98,6 +121,8 @@ class Bmp(Source):
 
 
 class Tiff(Source):
+    orientation = 1  # Pillow turns it while it loads, and gives its upright size from the start.
+
     def memory(self) -> float:
         """Besides the picture, one of the file's strips or tiles is held unpacked. That can be all of it."""
         assert isinstance(self.image, TiffImagePlugin.TiffImageFile)

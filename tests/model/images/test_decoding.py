@@ -144,7 +144,7 @@ def test_an_orientation_in_a_pngs_editing_history_still_applies():
 @pytest.fixture
 def small_strips(monkeypatch):
     """Has even a small picture take the path of a huge one."""
-    monkeypatch.setattr("geoshot.model.images.decoding._STRIP_PIXELS", 5000)
+    monkeypatch.setattr("geoshot.model.images.regions._STRIP_PIXELS", 5000)
     monkeypatch.setattr("geoshot.model.images.png._STREAMED_FROM_PIXELS", 0)
     monkeypatch.setattr("geoshot.model.images.png._INFLATED_AT_ONCE", 1000)
 
