@@ -1,11 +1,12 @@
 """An image that a caller has sent, and the limits on what may be sent."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from geoshot.app.process.terminal import as_text
 from geoshot.app.settings import Settings
 from geoshot.model.errors import InputError, LimitError
+from geoshot.model.images.box import Box
 
 _MAX_FILENAME_LENGTH = 255
 
@@ -15,6 +16,7 @@ class Upload:
     filename: str
     size: int  # In bytes, as it was sent.
     read: Callable[[], bytes]  # It may wait for the disk, so call it off the event loop.
+    boxes: tuple[Box, ...] = ()  # With none, the whole picture is used.
 
     def blame(self, error: InputError) -> InputError:
         """Makes a sentence of a decoder's message, which starts with its verb: "is empty"."""
@@ -54,6 +56,14 @@ class ImageLimits:
             total=Limit.megabytes(settings, "max_request_mb"),
             count=Limit.images(settings, "max_request_images"),
         )
+
+
+def one_for_each_box(uploads: Sequence[Upload]) -> list[Upload]:
+    """An upload that has no boxes stays as it is."""
+    parts = []
+    for upload in uploads:
+        parts += [replace(upload, boxes=(box,)) for box in upload.boxes] or [upload]
+    return parts
 
 
 def printable(filename: str) -> str:

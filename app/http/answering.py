@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from geoshot.app.http.context import Context
+from geoshot.app.projects import pictures
 from geoshot.app.serving.predictor import Features
 from geoshot.app.serving.snapshot import Snapshot
-from geoshot.app.uploads import Upload
+from geoshot.app.uploads import Upload, one_for_each_box
 from geoshot.model.errors import InputError
 from geoshot.model.scoring.rule import Stream
 
@@ -26,7 +27,7 @@ async def classify(
     version: int | None = None,
     all_or_none: bool = False,
 ) -> tuple[Snapshot, list[Result]]:
-    """Each upload's result, and the snapshot that gave them. `version` None is the live one."""
+    """The result of each upload or box, and the snapshot that gave them. `version` None is the live one."""
     services = context.services
     services.metrics.observe("upload", time.perf_counter() - context.started)
     snapshot, features = await _features_as_of_now(context, uploads, version)
@@ -38,7 +39,8 @@ async def classify(
         with services.metrics.timed("score"):
             results = results_of(uploads, features, lambda each: snapshot.predict(each, stream, top_k, threshold))
         if snapshot.project.review and version is None:
-            services.reviews.consider(snapshot.project, snapshot.base.id, uploads, results, features)
+            photos = [pictures.cut_out(part) for part in one_for_each_box(uploads)]
+            services.reviews.consider(snapshot.project, snapshot.base.id, photos, results, features)
         return results
 
     results = await asyncio.to_thread(score)
@@ -49,10 +51,13 @@ async def classify(
 
 def results_of(uploads: list[Upload], outcomes: Sequence[Any], shape: Callable[[Any], Result]) -> list[Result]:
     """An outcome that is an error becomes the result of its own upload alone."""
-    return [
-        {"filename": upload.filename} | ({"error": str(outcome)} if isinstance(outcome, InputError) else shape(outcome))
-        for upload, outcome in zip(uploads, outcomes, strict=True)
-    ]
+    results = []
+    for upload, outcome in zip(one_for_each_box(uploads), outcomes, strict=True):
+        result: Result = {"filename": upload.filename}
+        if upload.boxes:
+            result["box"] = list(upload.boxes[0])
+        results.append(result | ({"error": str(outcome)} if isinstance(outcome, InputError) else shape(outcome)))
+    return results
 
 
 async def _features_as_of_now(

@@ -1,6 +1,6 @@
 """The threads that work on uploaded pictures. Each size has its own, so a small picture never waits behind a large."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from geoshot.app.settings import Settings
@@ -8,6 +8,7 @@ from geoshot.app.uploads import Upload
 from geoshot.model.cores import usable_cores
 from geoshot.model.errors import LimitError
 from geoshot.model.images import measure
+from geoshot.model.images.box import Box
 from geoshot.model.images.budget import WORK_PER_FILE_BYTE, Lane
 
 # A pool starts its threads only when it is given work.
@@ -31,7 +32,7 @@ def in_lane[Result](settings: Settings, upload: Upload, work: Callable[[bytes], 
     def attempt(lane: Lane) -> None:
         try:
             data = upload.read()
-            needed = _lane_of(settings, data)
+            needed = _lane_of(settings, data, upload.boxes)
             if needed > lane:
                 _THREADS[needed].submit(attempt, needed)
             else:
@@ -44,8 +45,13 @@ def in_lane[Result](settings: Settings, upload: Upload, work: Callable[[bytes], 
     return future
 
 
-def _lane_of(settings: Settings, data: bytes) -> Lane:
-    demand = measure(data, settings.max_megapixels)
+def in_small_lane[Result](work: Callable[[], Result]) -> Future[Result]:
+    """For work on pixels that are decoded already, which takes its turn with the small pictures."""
+    return _THREADS[Lane.SMALL].submit(work)
+
+
+def _lane_of(settings: Settings, data: bytes, boxes: Sequence[Box]) -> Lane:
+    demand = measure(data, settings.max_megapixels, boxes)
     megabytes = demand.memory / 1e6
     if megabytes > settings.max_decode_mb:
         raise LimitError(

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 
+from PIL import Image
+
 from geoshot.app.projects.lanes import in_lane
 from geoshot.app.settings import Settings
 from geoshot.app.store.caches import thumbnail_path
@@ -17,6 +19,7 @@ from geoshot.model.images import open_picture, open_thumbnail
 THUMBNAIL = 256
 # A check decodes every pixel, and keeps as few as it can.
 _CHECKED_SIZE = 32
+_CUT_OUT_SIZE = 1024
 _JPEG_END = b"\xff\xd9"
 # A page asks for many pictures at once, and each original is in memory while it waits to be decoded.
 # They are not read in the lanes of uploads, where a slow file store would hold up predictions.
@@ -33,6 +36,14 @@ def checked(settings: Settings, upload: Upload) -> Future[bytes]:
     return in_lane(settings, upload, check)
 
 
+def cut_out(upload: Upload) -> Upload:
+    """An upload's one box as a photo of its own, which is made only if it is read."""
+    if not upload.boxes:
+        return upload
+    [box] = upload.boxes
+    return Upload(upload.filename, upload.size, lambda: _encoded(open_thumbnail(upload.read(), _CUT_OUT_SIZE, box)))
+
+
 def as_jpeg(settings: Settings, digest: str, read: Callable[[], bytes], size: int) -> bytes:
     """Upright, and no larger than `size` on either side. It is encoded anew, so no metadata or location is left."""
     path = thumbnail_path(settings, digest, size)
@@ -40,10 +51,15 @@ def as_jpeg(settings: Settings, digest: str, read: Callable[[], bytes], size: in
         cached = path.read_bytes()
         if cached.endswith(_JPEG_END):
             return cached
-    file = io.BytesIO()
     with _originals_in_memory:
-        open_thumbnail(read(), size).save(file, "JPEG", quality=88)
+        data = _encoded(open_thumbnail(read(), size))
     if size == THUMBNAIL:
         with suppress(OSError):  # A full disk costs only the cache.
-            write_atomically(path, file.getvalue())
+            write_atomically(path, data)
+    return data
+
+
+def _encoded(picture: Image.Image) -> bytes:
+    file = io.BytesIO()
+    picture.save(file, "JPEG", quality=88)
     return file.getvalue()

@@ -4,11 +4,12 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 
 from geoshot.app.errors import UnavailableError
-from geoshot.app.projects.lanes import in_lane
+from geoshot.app.projects.lanes import in_lane, in_small_lane
 from geoshot.app.serving.batcher import Batcher
 from geoshot.app.serving.loading import LoadedVersion
 from geoshot.app.serving.metrics import Metrics
@@ -17,7 +18,7 @@ from geoshot.app.uploads import Upload
 from geoshot.model.errors import InputError
 from geoshot.model.graphs.runtime import CUDA_BATCHES
 from geoshot.model.graphs.sessions import Device
-from geoshot.model.images import Pixels, decode
+from geoshot.model.images import Pixels, decode, decode_boxes
 from geoshot.model.vectors import Floats
 
 # An image's unit features by the base top, and by the novel top if there is one.
@@ -55,30 +56,47 @@ class Predictor:
     async def features(
         self, version: LoadedVersion, uploads: Sequence[Upload], abandoned: Abandoned
     ) -> list[Features | InputError]:
-        def run_unbatched(pixels: Pixels, _: bytes) -> Features:
-            return self._run_network(version, [pixels])[0]
+        """One for each upload, or for each box of an upload that has boxes."""
+        size = version.base.runtime.report.image_size
 
-        async def features_of(upload: Upload) -> Features:
+        def run_unbatched(pixels: Pixels, _: bytes) -> list[Features]:
+            return self._run_network(version, [pixels])
+
+        async def features_of(upload: Upload) -> list[Features]:
+            if upload.boxes:
+                crops = await self.decoded(upload, lambda data: decode_boxes(data, size, upload.boxes))
+                return await self.features_of_pixels(version, crops)
             if self._batcher is None:
                 return await self.with_pixels(version, upload, run_unbatched)
-            pixels = await self.with_pixels(version, upload, lambda pixels, _: pixels)
-            return await asyncio.wrap_future(self._batcher.submit(version, pixels))
+            return await self.features_of_pixels(version, [await self.decoded(upload, partial(decode, size=size))])
 
-        return await self.each(uploads, features_of, abandoned)
+        results: list[Features | InputError] = []
+        for upload, outcome in zip(uploads, await self.each(uploads, features_of, abandoned), strict=True):
+            results += [outcome] * max(1, len(upload.boxes)) if isinstance(outcome, InputError) else outcome
+        return results
+
+    async def features_of_pixels(self, version: LoadedVersion, images: Sequence[Pixels]) -> list[Features]:
+        """On the CPU they join the queue a few at a time, so that other requests get their turn in between."""
+        if self._batcher:
+            return await asyncio.gather(*(asyncio.wrap_future(self._batcher.submit(version, one)) for one in images))
+        turns = asyncio.Semaphore(self._images_at_once)
+
+        async def run(image: Pixels) -> Features:
+            async with turns:
+                work = partial(self._run_network, version, [image], shares_cores=len(images) > 1)
+                [features] = await asyncio.wrap_future(in_small_lane(work))
+                return features
+
+        return await asyncio.gather(*map(run, images))
+
+    def decoded[Result](self, upload: Upload, decode_file: Callable[[bytes], Result]) -> Awaitable[Result]:
+        return self._in_lane(upload, decode_file, lambda result, _: result)
 
     def with_pixels[Result](
         self, version: LoadedVersion, upload: Upload, work: Callable[[Pixels, bytes], Result]
     ) -> Awaitable[Result]:
         """Decodes the upload for the version's network, and on the same thread calls `work` with that and the file."""
-        asked_at = time.perf_counter()
-
-        def decode_and_work(data: bytes) -> Result:
-            self._metrics.observe("wait", time.perf_counter() - asked_at)
-            with self._metrics.timed("decode"):
-                pixels = decode(data, version.base.runtime.report.image_size)
-            return work(pixels, data)
-
-        return asyncio.wrap_future(in_lane(self._settings, upload, decode_and_work))
+        return self._in_lane(upload, partial(decode, size=version.base.runtime.report.image_size), work)
 
     async def each[Result](
         self, uploads: Sequence[Upload], work: Callable[[Upload], Awaitable[Result]], abandoned: Abandoned
@@ -108,7 +126,21 @@ class Predictor:
             raise results[0]
         return [results[index] for index in range(len(uploads))]
 
-    def _run_network(self, version: LoadedVersion, images: list[Pixels]) -> list[Features]:
+    def _in_lane[Decoded, Result](
+        self, upload: Upload, decode_file: Callable[[bytes], Decoded], work: Callable[[Decoded, bytes], Result]
+    ) -> Awaitable[Result]:
+        asked_at = time.perf_counter()
+
+        def decode_and_work(data: bytes) -> Result:
+            self._metrics.observe("wait", time.perf_counter() - asked_at)
+            with self._metrics.timed("decode"):
+                decoded = decode_file(data)
+            return work(decoded, data)
+
+        return asyncio.wrap_future(in_lane(self._settings, upload, decode_and_work))
+
+    def _run_network(self, version: LoadedVersion, images: list[Pixels], shares_cores: bool = False) -> list[Features]:
+        alone = self._images_under_way == 1 and not shares_cores
         with self._metrics.timed("network"):
-            by_top = version.base.runtime.features(np.stack(images), version.tops, alone=self._images_under_way == 1)
+            by_top = version.base.runtime.features(np.stack(images), version.tops, alone)
         return [list(features) for features in zip(*by_top, strict=True)]

@@ -17,6 +17,8 @@ from geoshot.model.errors import InputError
 
 # Without the @, curl sends a file's path in place of the file. It is the commonest mistake of a first try.
 CURL_HINT = "In curl, a file needs an @ before its path: -F files=@photo.jpg"
+# Other texts in a body are passed over. Passing over a box would use the whole photo without a word.
+BOX_HINT = "A box goes in the URL and not in the body: ?box=10,20,300,400"
 LOOKS_LIKE_A_PATH = re.compile(rb"[^\0\n]{1,1000}\.(jpe?g|png|webp|avif|hei[cf]|tiff?|bmp|gif|zip|geoshot)", re.I)
 # Enough of a text to tell whether it is such a path.
 PREVIEW_BYTES = 1100
@@ -104,6 +106,8 @@ class _Form:
         self._file = None
         if b"filename" in options:
             self._file = Part(printable(options[b"filename"].decode(errors="replace")), self._bytes_written)
+        elif options.get(b"name") in (b"box", b"boxes"):
+            raise InputError(BOX_HINT)
 
     def _on_data(self, data: bytes, start: int, end: int) -> None:
         piece = data[start:end]

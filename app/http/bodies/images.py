@@ -9,7 +9,7 @@ from typing import IO
 import msgspec
 from starlette.requests import Request
 
-from geoshot.app.http.bodies.forms import CURL_HINT, LOOKS_LIKE_A_PATH, PREVIEW_BYTES, is_form, read_form
+from geoshot.app.http.bodies.forms import BOX_HINT, CURL_HINT, LOOKS_LIKE_A_PATH, PREVIEW_BYTES, is_form, read_form
 from geoshot.app.http.bodies.json_images import StringLengthGuard, base64_uploads, parse_json
 from geoshot.app.http.bodies.spool import Part, Spool
 from geoshot.app.http.bodies.streams import declared_length, stream
@@ -20,6 +20,8 @@ from geoshot.model.errors import InputError
 
 class _JsonBody(msgspec.Struct):
     images: list[msgspec.Raw]
+    box: msgspec.Raw = msgspec.Raw()
+    boxes: msgspec.Raw = msgspec.Raw()
 
 
 @asynccontextmanager
@@ -92,6 +94,8 @@ def _require_a_file(start: bytes) -> None:
 def _json_images(spool: Spool, limits: ImageLimits) -> list[Upload]:
     body = parse_json(spool.contents(), _JsonBody, '{"images": ["<base64 or data URL>"]}', limits.count)
     limits.count.check(len(body.images), "The request")
+    if body.box or body.boxes:
+        raise InputError(BOX_HINT)
     if not body.images:
         raise InputError('"images" is empty.')
     return base64_uploads("images", body.images, limits.size)

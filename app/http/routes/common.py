@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import Annotated, Any
 from urllib.parse import unquote
 
@@ -16,7 +17,9 @@ from geoshot.app.projects.keys import Principal
 from geoshot.app.projects.lifecycle import DEFAULT
 from geoshot.app.serving.snapshot import Snapshot
 from geoshot.app.store.tables import ProjectRow, Scope
-from geoshot.app.uploads import Upload
+from geoshot.app.uploads import ImageLimits, Upload
+from geoshot.model.errors import InputError
+from geoshot.model.images.box import MAX_BOXES, Box, parse_box
 from geoshot.model.names import clean_name
 
 
@@ -70,10 +73,26 @@ async def _class_name(name: Annotated[str, Path(description="Percent-encoded as 
 
 
 @asynccontextmanager
-async def uploads_of(context: Context) -> AsyncIterator[list[Upload]]:
+async def uploads_of(context: Context, boxes: tuple[Box, ...] = ()) -> AsyncIterator[list[Upload]]:
+    """Each upload gets all the boxes."""
+    settings = context.services.store.settings
     with context.services.predictor.admitted():
-        async with images_of(context.request, context.services.store.settings) as uploads:
-            yield uploads
+        async with images_of(context.request, settings) as uploads:
+            ImageLimits.of(settings).count.check(
+                len(uploads) * len(boxes), "The request, counting each box as an image,"
+            )
+            yield [replace(upload, boxes=boxes) for upload in uploads]
+
+
+async def _boxes(
+    box: Annotated[
+        list[str] | None,
+        Query(description=f"Use only this part of each image: left,top,right,bottom in pixels. Up to {MAX_BOXES}"),
+    ] = None,
+) -> tuple[Box, ...]:
+    if box and len(box) > MAX_BOXES:
+        raise InputError(f"The request has {len(box)} boxes, and the limit is {MAX_BOXES}.")
+    return tuple(map(parse_box, box or ()))
 
 
 async def _document_project(project: Annotated[str, Path()]) -> None:
@@ -92,6 +111,7 @@ MayPredict = Annotated[Context, Depends(_context("predict"))]
 MayEnrol = Annotated[Context, Depends(_context("enrol"))]
 MayAdminister = Annotated[Context, Depends(_context("admin"))]
 ClassName = Annotated[str, Depends(_class_name)]
+Boxes = Annotated[tuple[Box, ...], Depends(_boxes)]
 Limit = Annotated[int, Query(ge=1, le=10_000)]
 Offset = Annotated[int, Query(ge=0, lt=2**31)]
 VersionNumber = Annotated[int, Path(ge=0, lt=2**31)]

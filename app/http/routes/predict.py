@@ -8,7 +8,7 @@ import msgspec
 from fastapi import APIRouter, Query, Response
 
 from geoshot.app.http.answering import TOP_K, Result, classify, results_of
-from geoshot.app.http.routes.common import MayEnrol, MayPredict, require, uploads_of
+from geoshot.app.http.routes.common import Boxes, MayEnrol, MayPredict, require, uploads_of
 from geoshot.app.http.schemas.common import IMAGES
 from geoshot.app.http.schemas.predictions import Embedding, Explanation, Prediction, Results
 from geoshot.app.serving import explanations
@@ -26,6 +26,7 @@ OtherVersion = Annotated[int | None, Query(ge=0, lt=2**31, description="Try a ve
 @router.post("/predict", response_model=Results[Prediction], openapi_extra=IMAGES)
 async def predict(
     context: MayPredict,
+    boxes: Boxes,
     top_k: TopK = TOP_K,
     stream: Stream = "both",
     threshold: Threshold = None,
@@ -34,16 +35,16 @@ async def predict(
     """Classify images over the base and novel classes. Trying another version needs an enrol key."""
     if version not in (None, context.snapshot.version.number):
         require(context.principal, "enrol")
-    async with uploads_of(context) as uploads:
+    async with uploads_of(context, boxes) as uploads:
         return _answer(*await classify(context, uploads, stream, threshold, top_k, version))
 
 
 @router.post("/embed", response_model=Results[Embedding], openapi_extra=IMAGES)
-async def embed(context: MayPredict, stream: Literal["base", "novel"] = "base") -> Response:
+async def embed(context: MayPredict, boxes: Boxes, stream: Literal["base", "novel"] = "base") -> Response:
     """Unit feature vectors. The base stream's stay the same until the base is replaced."""
     snapshot = context.snapshot
     top = 0 if stream == "base" else -1
-    async with uploads_of(context) as uploads:
+    async with uploads_of(context, boxes) as uploads:
         features = await context.services.predictor.features(snapshot.version, uploads, context.request.is_disconnected)
     results = await asyncio.to_thread(results_of, uploads, features, lambda each: {"embedding": each[top].tolist()})
     return _answer(snapshot, results)

@@ -1,8 +1,10 @@
 """What every schema builds on, and the forms of errors and uploads."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
+
+Edges = Annotated[list[int], Field(description="Left, top, right and bottom, in pixels of the upright photo")]
 
 
 class Request(BaseModel):

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from geoshot.app.http.schemas.common import Answer
+from geoshot.app.http.schemas.common import Answer, Edges
 
 
 class Candidate(Answer):
@@ -19,6 +19,7 @@ class Candidate(Answer):
 
 class Prediction(Answer):
     filename: str
+    box: Edges | None = None
     label: str | None = Field(description="null if the image belongs to no known class")
     confidence: float
     top: list[Candidate]
@@ -26,6 +27,7 @@ class Prediction(Answer):
 
 class Unreadable(Answer):
     filename: str
+    box: Edges | None = None
     error: str
 
 
@@ -36,6 +38,7 @@ class Results[Item](Answer):
 
 class Embedding(Answer):
     filename: str
+    box: Edges | None = None
     embedding: list[float]
 
 

@@ -34,7 +34,9 @@ def test_a_small_box_in_a_large_photo_is_sharp(kind):
     stripes = Image.fromarray(np.tile(np.uint8([0, 0, 255, 255]), (224, 56))).convert("RGB")
     scene = Image.new("RGB", (4000, 3000), "grey")
     scene.paste(stripes, (2001, 1403))
-    [_, small] = decode_boxes(encode(scene, kind, quality=95), 224, [Box(0, 0, 4000, 3000), Box(2001, 1403, 2225, 1627)])
+    [_, small] = decode_boxes(
+        encode(scene, kind, quality=95), 224, [Box(0, 0, 4000, 3000), Box(2001, 1403, 2225, 1627)]
+    )
     assert distance(small, stripes) < 4
 
 
@@ -65,7 +67,9 @@ def test_a_box_outside_the_photo_is_refused_with_the_photos_size():
         measure(encode(PHOTO), boxes=[BOX, Box(0, 0, 200, 201)])
 
 
-@pytest.mark.parametrize("edges", ["130,20,280,110", "[130, 20, 280, 110]", "129.6,20.2,280,110", ["130", 20, 280, 110]])
+@pytest.mark.parametrize(
+    "edges", ["130,20,280,110", "[130, 20, 280, 110]", "129.6,20.2,280,110", ["130", 20, 280, 110]]
+)
 def test_a_box_is_read_as_programs_write_it(edges):
     assert parse_box(edges) == BOX
 
