@@ -3,6 +3,7 @@
 import threading
 from dataclasses import dataclass, field
 
+from geoshot.app.http.bodies.admission import Admission
 from geoshot.app.projects.keys import Keyring
 from geoshot.app.projects.lifecycle import prepare_default_project
 from geoshot.app.projects.reviews import Reviews
@@ -21,6 +22,7 @@ class Services:
     keys: Keyring
     live: LiveProjects
     metrics: Metrics
+    admission: Admission
     predictor: Predictor
     reviews: Reviews
     reports: Reports
@@ -40,5 +42,6 @@ class Services:
         live = start_on_device(store.settings.device, start_live)
         reports = Reports(store)
         metrics = Metrics(live, reports)
+        admission = Admission(store.settings, metrics)
         predictor = Predictor(store.settings, live.loader.device, live.loader.cores, metrics)
-        return cls(store, keys, live, metrics, predictor, Reviews(store), reports)
+        return cls(store, keys, live, metrics, admission, predictor, Reviews(store), reports)

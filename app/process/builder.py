@@ -15,7 +15,8 @@ def run_builder(settings: Settings, *arguments: str | Path, device: str | None =
     """Give `device` if the caller has settled on one."""
     settings = settings.model_copy(update={"device": device or settings.device})
     with child(settings, "geoshot.app.worker.build", *map(str, arguments), stdout=subprocess.PIPE) as builder:
-        printed, status = builder.stdout.read() if builder.stdout else b"", builder.wait()
+        printed = builder.stdout.read() if builder.stdout else b""
+        status = builder.wait()
     if status in ERRORS_BY_STATUS:
         raise ERRORS_BY_STATUS[status](printed.decode(errors="replace").strip())
     if status:

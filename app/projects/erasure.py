@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 from geoshot.app.errors import DamagedError
 from geoshot.app.projects import jobs, versions
 from geoshot.app.projects.contents import Contents, read_contents
+from geoshot.app.projects.transfer.uploads import sweep_uploads
 from geoshot.app.store import trash
 from geoshot.app.store.files import is_partial, version_file
 from geoshot.app.store.store import Store
@@ -29,6 +30,7 @@ def erase(store: Store) -> None:
         for project_id in set(requests.values()):
             _erase_in(store, project_id)
         _remove_stray_versions(store)
+        sweep_uploads(store)
         trash.empty(store)
         store.database.scrub()
         with store.database.write() as session:

@@ -23,7 +23,8 @@ def join(store: Store, project: ProjectRow, version: LoadedVersion, contents: Co
     """Mask the classes that are gone or held, and give those that the version lacks their initial weights."""
     groups = group_shots([shot for shot in contents.shots if shot.id not in contents.held])
     learnt_as = version.novel.shots.groups_by_id()
-    kept, lacking = [], []
+    kept = []
+    lacking = []
     for group, shots in sorted(groups.items()):
         # A class that has none of the shots it was trained on any more is in truth a new one.
         if any(learnt_as.get(shot.id) == group for shot in shots):

@@ -12,7 +12,6 @@ from sqlalchemy import select
 from geoshot.app.errors import DamagedError, InDoubtError, NotFoundError, UnavailableError
 from geoshot.app.projects.contents import read_contents
 from geoshot.app.projects.keys import Keyring
-from geoshot.app.serving.joining import INITIAL_SHOTS as INITIAL_SHOTS
 from geoshot.app.serving.joining import join
 from geoshot.app.serving.loader import Loader
 from geoshot.app.serving.snapshot import Snapshot

@@ -2,13 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 import numpy as np
 
-from geoshot.app.errors import UnavailableError
 from geoshot.app.projects.lanes import in_lane, in_small_lane
 from geoshot.app.serving.batcher import Batcher
 from geoshot.app.serving.loading import LoadedVersion
@@ -37,21 +35,6 @@ class Predictor:
         # A request has no more images under way than this, so that a large one does not hold up the others.
         self._images_at_once = CUDA_BATCHES[-1] if self._batcher else cores
         self._images_under_way = 0
-
-    @contextmanager
-    def admitted(self) -> Iterator[None]:
-        if self._requests >= self._settings.max_requests:
-            raise UnavailableError(
-                f"The server is busy with {self._requests} requests, its limit (GEOSHOT_MAX_REQUESTS)."
-            )
-        self._requests += 1
-        try:
-            with self._metrics.requests_in_flight.track_inprogress():
-                yield
-        finally:
-            self._requests -= 1
-
-    _requests = 0
 
     async def features(
         self, version: LoadedVersion, uploads: Sequence[Upload], abandoned: Abandoned

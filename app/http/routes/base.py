@@ -7,7 +7,6 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
 
-from geoshot.app.http.bodies.images import save_file
 from geoshot.app.http.context import Context
 from geoshot.app.http.routes.common import WAITED, MayAdminister, MayEnrol, Wait
 from geoshot.app.http.schemas.common import upload_form
@@ -66,11 +65,10 @@ async def put_base(
 
 async def _uploaded_base(context: Context) -> str:
     store = context.store
-    with context.services.predictor.admitted(), tempfile.TemporaryDirectory(dir=store.settings.tmp_dir) as folder:
-        path = Path(folder, "base")
-        with path.open("wb") as file:
-            name = await save_file(context.request, file, _BASE_SIZE)
-        return await asyncio.to_thread(bases.add_base, store, path, name or "upload")
+    with tempfile.NamedTemporaryFile(dir=store.settings.tmp_dir, delete_on_close=False) as file:
+        async with context.services.admission.file(context.request, file, _BASE_SIZE) as name:
+            file.close()
+            return await asyncio.to_thread(bases.add_base, store, Path(file.name), name or "upload")
 
 
 def _vanishing_labels(context: Context, base: LoadedBase) -> list[str]:

@@ -9,8 +9,7 @@ from urllib.parse import unquote
 from fastapi import Depends, Path, Query, Request
 
 from geoshot.app.errors import NotFoundError
-from geoshot.app.http.bodies.images import images_of
-from geoshot.app.http.context import Context as Context
+from geoshot.app.http.context import Context
 from geoshot.app.http.errors import HttpError
 from geoshot.app.http.services import Services
 from geoshot.app.projects.keys import Principal
@@ -75,13 +74,10 @@ async def _class_name(name: Annotated[str, Path(description="Percent-encoded as 
 @asynccontextmanager
 async def uploads_of(context: Context, boxes: tuple[Box, ...] = ()) -> AsyncIterator[list[Upload]]:
     """Each upload gets all the boxes."""
-    settings = context.services.store.settings
-    with context.services.predictor.admitted():
-        async with images_of(context.request, settings) as uploads:
-            ImageLimits.of(settings).count.check(
-                len(uploads) * len(boxes), "The request, counting each box as an image,"
-            )
-            yield [replace(upload, boxes=boxes) for upload in uploads]
+    limit = ImageLimits.of(context.store.settings).count
+    async with context.services.admission.images(context.request) as uploads:
+        limit.check(len(uploads) * len(boxes), "The request, counting each box as an image,")
+        yield [replace(upload, boxes=boxes) for upload in uploads]
 
 
 async def _boxes(

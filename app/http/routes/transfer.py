@@ -17,7 +17,6 @@ from fastapi.responses import StreamingResponse
 from starlette.requests import ClientDisconnect
 
 from geoshot.app.http import problems
-from geoshot.app.http.bodies.images import save_file, whole_body
 from geoshot.app.http.context import Context
 from geoshot.app.http.routes.common import MayAdminister, MayEnrol, Wait, require
 from geoshot.app.http.schemas.common import upload_form
@@ -76,8 +75,7 @@ class _ImportRequest:
         """The file that was sent. The request has one of the server's slots from now until it is answered."""
         context = self.context
         file = self.held.enter_context(tempfile.TemporaryFile(dir=context.store.settings.tmp_dir))  # noqa: SIM115
-        self.held.enter_context(context.services.predictor.admitted())
-        await save_file(context.request, file, limit)
+        await self.held.enter_async_context(context.services.admission.file(context.request, file, limit))
         file.seek(0)
         return file
 
@@ -169,9 +167,8 @@ async def import_catalogue(
 async def upload_file(context: MayEnrol, sha256: Annotated[str, Path(pattern=SHA256_PATTERN)]) -> None:
     """For the Python client: a photo that its listing names and the project lacks."""
     limit = Limit.megabytes(context.store.settings, "max_image_mb")
-    with context.services.predictor.admitted():
-        async with whole_body(context.request, context.store.settings, limit) as body:
-            await context.change(lambda store, project_id: uploads.keep_upload(store, project_id, sha256, body.read()))
+    async with context.services.admission.body(context.request, limit) as body:
+        await context.change(lambda store, project_id: uploads.keep_upload(store, project_id, sha256, body.read()))
 
 
 @router.post("/import/listing", response_model=ImportedListing, status_code=202, include_in_schema=False)

@@ -59,10 +59,9 @@ async def model_ready(context: MayPredict) -> dict[str, Any]:
 async def infer(context: MayPredict) -> Response:
     """Classify image files. An empty `label` means no known class, and one unreadable file fails the request."""
     _require_version(context, context.snapshot)
-    with context.services.predictor.admitted():
-        async with tensors.inference_of(context.request, context.services.store.settings) as (inference, uploads):
-            options = inference.parameters
-            snapshot, results = await classify(context, uploads, options.stream, options.threshold, all_or_none=True)
+    async with context.services.admission.inference(context.request) as (inference, uploads):
+        options = inference.parameters
+        snapshot, results = await classify(context, uploads, options.stream, options.threshold, all_or_none=True)
     _require_version(context, snapshot)  # Another may have gone live meanwhile.
     return tensors.answer(inference, snapshot.project.name, snapshot.version.number, results)
 

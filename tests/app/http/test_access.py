@@ -32,7 +32,7 @@ def test_a_key_does_only_what_its_scope_allows(server, scope):
         allowed |= {
             f"post /{path}" for path in ("classes/{name}/shots", "negatives", "import", "explain", "review/{id}")
         }
-        allowed |= {"post /jobs", "get /projects"}
+        allowed |= {"post /tests", "post /classes/{name}/tests", "post /jobs", "get /projects"}
         for_admins = ("/export", "/keys", "/status", "/metrics", "/versions/{number}/model.onnx", "/projects/{project}")
         allowed |= {
             f"get {path}" for method, path, _ in operations(server) if method == "get" and path not in for_admins
@@ -42,6 +42,8 @@ def test_a_key_does_only_what_its_scope_allows(server, scope):
     bodies = {"post /projects": {"name": "x"}, "post /keys": {"scope": "admin"}}
     with Api(server.url, secret) as api:
         for method, path, url in operations(server):
+            if path.startswith("/projects/{project}/"):  # These are called below, by adding the prefix.
+                continue
             outside = path.startswith(("/projects", "/keys", "/me", "/health", "/status", "/v2"))
             url = url.replace("/models/1", f"/models/{project.name}") if outside else f"/projects/{project.name}{url}"
             answer = api.request(method, url, json=bodies.get(f"{method} {path}"))

@@ -95,16 +95,32 @@ def test_too_many_images_in_json(small):
     assert (answer.status_code, "GEOSHOT_MAX_REQUEST_IMAGES" in answer.text) == (413, True)
 
 
-def test_overload_gets_503_with_retry_after_and_passes(small):
+def test_stalled_uploads_keep_nobody_out(small):
     with ExitStack() as stalled:
+        for path in ("/predict", "/negatives", "/import", "/v2/models/default/infer") * LIMITS["max_requests"]:
+            connection = stalled.enter_context(
+                begin(small, ["Content-Length: 1000", "Expect: 100-continue"], path=path)
+            )
+            assert connection.recv(100).startswith(b"HTTP/1.1 100")  # The route has begun to read the body.
+        assert small.api.post("/predict", content=CAT).status_code == 200
+
+
+def test_overload_gets_503_with_retry_after_and_passes(small):
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr("a/cat.jpg", CAT)
+    with small.new_project() as api, ExitStack() as waiting:
+        # There is no worker, so each import waits for its job.
+        path = f"/projects/{api.name}/import?wait=true"
         for _ in range(LIMITS["max_requests"]):
-            stalled.enter_context(begin(small, ["Content-Length: 1000"]))
+            connection = waiting.enter_context(begin(small, [f"Content-Length: {len(file.getvalue())}"], path=path))
+            connection.sendall(file.getvalue())
         eventually(lambda: "geoshot_requests_in_flight 3.0" in small.api.get("/metrics").text)
         answer = small.api.post("/predict", content=CAT)
         assert answer.status_code == 503
         assert (answer.headers["retry-after"], "GEOSHOT_MAX_REQUESTS" in answer.text) == ("1", True)
         assert small.api.post("/v2/models/default/infer", json={}).status_code == 503
         assert small.api.get("/health/ready").status_code == 200
+        small.api.delete(f"/projects/{api.name}").raise_for_status()
     eventually(lambda: small.api.post("/predict", content=CAT).status_code == 200)
 
 

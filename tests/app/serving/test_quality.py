@@ -4,9 +4,10 @@ import json
 
 import pytest
 from onnxruntime import InferenceSession
+from PIL import Image
 
 from geoshot.model.images import decode
-from helpers import Api, as_files, class_path, photo, photos
+from helpers import Api, as_files, class_path, encode, photo, photos, picture
 
 
 def add_tests(api, label, images):
@@ -27,6 +28,11 @@ def set_up(server, api, **settings):
 def key_for(server, api, scope):
     key = server.api.post("/keys", json={"scope": scope, "project": api.name}).json()["key"]
     return Api(server.url, key, api.name)
+
+
+def cat_blended_with_coffee(share):
+    cat = picture("cat")
+    return encode(Image.blend(cat, picture("coffee").resize(cat.size), share))
 
 
 def test_a_report_counts_what_predict_answers_and_its_photos_follow_their_class(server, project):
@@ -68,20 +74,23 @@ def test_a_report_counts_what_predict_answers_and_its_photos_follow_their_class(
 
 def test_max_error_sets_the_threshold_and_says_when_it_cannot_be_promised(server, project):
     project.enrol("cat", photos("cat", 3))
-    images = photos("cat", 14, 10)
-    by_score = sorted(images, key=lambda image: project.predict([image])[0]["top"][0]["score"])
-    add_tests(project, None, by_score[:5])  # As if the least typical were of some other cat.
-    add_tests(project, "cat", by_score[5:])
-    assert report(project)["wrong"] == 5
+    cats = photos("cat", 12, 10)
+    least_for_a_cat = min(result["top"][0]["score"] for result in project.predict(cats))
+    blends = [cat_blended_with_coffee(step / 40) for step in range(1, 25)]
+    answers = zip(blends, project.predict(blends), strict=True)
+    lookalikes = [blend for blend, answer in answers if answer["label"] and answer["top"][0]["score"] < least_for_a_cat]
+    add_tests(project, None, lookalikes)
+    add_tests(project, "cat", cats)
+    assert report(project)["wrong"] == len(lookalikes) > 0
 
-    set_up(server, project, max_error=0.35)
-    assert project.labels(by_score) == [None] * 5 + ["cat"] * 9
+    set_up(server, project, max_error=0.25)
+    assert project.labels(lookalikes + cats) == [None] * len(lookalikes) + ["cat"] * len(cats)
     assert report(project).items() >= {"promised": True, "wrong": 0}.items()
     set_up(server, project, max_error=0.01)
     assert report(project)["promised"] is False
     assert "too few test photos" in report(project)["notes"][-1]
     assert set_up(server, project, threshold=0)["threshold_in_use"] == 0
-    assert project.labels(by_score) == ["cat"] * 14
+    assert set(project.labels(lookalikes)) == {"cat"}
 
 
 def test_a_rollback_holds_later_shots_until_an_admin_releases_them(server, project):
