@@ -10,6 +10,7 @@ from safetensors.numpy import load, save
 
 from geoshot.model.base import Arrays
 from geoshot.model.errors import InputError
+from geoshot.model.images.box import Crop
 from geoshot.model.vectors import Floats
 
 FORMAT_VERSION = 2
@@ -28,11 +29,15 @@ class Recipe(BaseModel):
 
 @dataclass(frozen=True)
 class Shot:
-    """`label` is the id of its class, or None for a negative. `digest` is the SHA-256 of the file."""
+    """`label` is the id of its class, or None for a negative. `digest` is the SHA-256 of the file.
+
+    A shot with a `crop` is a box in a photo, and its digest stands for the two together.
+    """
 
     id: str
     label: str | None
     digest: str
+    crop: Crop | None = None
 
     @property
     def group(self) -> str:

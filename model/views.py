@@ -7,19 +7,21 @@ from typing import Any, Protocol
 from PIL import Image
 
 from geoshot.model.images import Pixels, open_picture, to_pixels
+from geoshot.model.images.box import Box
 
 
 @dataclass(frozen=True)
 class Photo:
-    """A file for a network that takes `size` pixels a side. Its views share the work of decoding it."""
+    """A file, or a box in it, for a network that takes `size` pixels a side. Its views share the decoding."""
 
     data: bytes
     size: int
+    box: Box | None = None
     _decoded: dict[int, Image.Image] = field(default_factory=dict)
 
     def picture(self, least_side: int) -> Image.Image:
         if least_side not in self._decoded:
-            self._decoded[least_side] = open_picture(self.data, least_side)
+            self._decoded[least_side] = open_picture(self.data, least_side, box=self.box)
         return self._decoded[least_side]
 
 

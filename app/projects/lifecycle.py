@@ -14,7 +14,7 @@ from geoshot.app.store import caches, trash
 from geoshot.app.store.files import file_digest, review_file, shot_file
 from geoshot.app.store.reserve import works_on_a_full_disk
 from geoshot.app.store.store import Store
-from geoshot.app.store.tables import BaseRow, ProjectRow, ReviewRow, ShotRow, TestPhotoRow, VersionRow
+from geoshot.app.store.tables import PHOTO_TABLES, BaseRow, ProjectRow, ReviewRow, ShotRow, TestPhotoRow, VersionRow
 from geoshot.model.base import read_base
 from geoshot.model.starters import STARTERS, StarterBackbone
 
@@ -104,7 +104,8 @@ def delete_project(store: Store, project_id: str) -> None:
         def values_of(column: Any) -> list[Any]:
             return list(session.scalars(select(column).filter_by(project_id=project_id).where(column.is_not(None))))
 
-        trash.add(session, map(shot_file, values_of(ShotRow.id) + values_of(TestPhotoRow.id)))
+        for table in PHOTO_TABLES:
+            trash.add(session, map(shot_file, {*values_of(table.id), *values_of(table.file_id)}))
         trash.add(session, map(review_file, values_of(ReviewRow.id)))
         trash.add(session, values_of(VersionRow.file))
         trash.request_erasure(session, project_id)

@@ -14,6 +14,7 @@ from geoshot.app.store.caches import thumbnail_path
 from geoshot.app.uploads import Upload
 from geoshot.model.files import write_atomically
 from geoshot.model.images import open_picture, open_thumbnail
+from geoshot.model.images.box import Box
 
 # The size that lists show. It is the only one that is cached.
 THUMBNAIL = 256
@@ -44,7 +45,7 @@ def cut_out(upload: Upload) -> Upload:
     return Upload(upload.filename, upload.size, lambda: _encoded(open_thumbnail(upload.read(), _CUT_OUT_SIZE, box)))
 
 
-def as_jpeg(settings: Settings, digest: str, read: Callable[[], bytes], size: int) -> bytes:
+def as_jpeg(settings: Settings, digest: str, read: Callable[[], bytes], size: int, box: Box | None = None) -> bytes:
     """Upright, and no larger than `size` on either side. It is encoded anew, so no metadata or location is left."""
     path = thumbnail_path(settings, digest, size)
     with suppress(OSError):
@@ -52,7 +53,7 @@ def as_jpeg(settings: Settings, digest: str, read: Callable[[], bytes], size: in
         if cached.endswith(_JPEG_END):
             return cached
     with _originals_in_memory:
-        data = _encoded(open_thumbnail(read(), size))
+        data = _encoded(open_thumbnail(read(), size, box))
     if size == THUMBNAIL:
         with suppress(OSError):  # A full disk costs only the cache.
             write_atomically(path, data)

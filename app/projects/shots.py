@@ -14,10 +14,9 @@ from geoshot.app.projects import jobs
 from geoshot.app.projects.classes import changeable_class, class_named, ensure_classes, is_base_label, relabel_tests
 from geoshot.app.store import caches, trash
 from geoshot.app.store.database import find_in_project, in_batches
-from geoshot.app.store.files import shot_file
 from geoshot.app.store.reserve import works_on_a_full_disk
 from geoshot.app.store.staging import Staged, Staging
-from geoshot.app.store.store import Store
+from geoshot.app.store.store import Store, file_of
 from geoshot.app.store.tables import ClassRow, JobRow, ProjectRow, ShotRow, TestPhotoRow
 from geoshot.model.names import name_key
 
@@ -136,6 +135,7 @@ def insert_shots(
             class_id=class_id,
             position=position,
             digest=shot.digest,
+            crop=shot.crop,
             filename=shot.filename,
             imported=imported,
             held="for_approval" if needs_approval else None,
@@ -159,7 +159,7 @@ def remove_shots(
         session.delete(row)
     if doomed or classes:
         trash.request_erasure(session, project_id)
-    return jobs.withdraw(session, project_id, map(shot_file, doomed))
+    return jobs.withdraw(session, project_id, {file_of(shot) for shot in doomed.values()})
 
 
 def remove_files(store: Store, photos: Sequence[ShotRow | TestPhotoRow]) -> None:

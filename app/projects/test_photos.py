@@ -8,10 +8,9 @@ from sqlalchemy.orm import Session
 from geoshot.app.projects.shots import remove_files
 from geoshot.app.store import trash
 from geoshot.app.store.database import find_in_project, in_batches, page
-from geoshot.app.store.files import shot_file
 from geoshot.app.store.reserve import works_on_a_full_disk
 from geoshot.app.store.staging import Staged, Staging
-from geoshot.app.store.store import Store
+from geoshot.app.store.store import Store, file_of
 from geoshot.app.store.tables import TestPhotoRow
 from geoshot.model.names import clean_name, name_key
 
@@ -34,7 +33,12 @@ def insert_test_photos(
     results = []
     for photo in staged:
         new = TestPhotoRow(
-            id=photo.id, project_id=project_id, digest=photo.digest, filename=photo.filename, imported=imported
+            id=photo.id,
+            project_id=project_id,
+            digest=photo.digest,
+            crop=photo.crop,
+            filename=photo.filename,
+            imported=imported,
         )
         set_label(new, photo.class_name)
         row = present.setdefault(photo.digest, new)
@@ -69,7 +73,7 @@ def remove_test_photos(session: Session, project_id: str, rows: Sequence[TestPho
     """Call `remove_files` once this is committed."""
     for row in rows:
         session.delete(row)
-    trash.add(session, [shot_file(row.id) for row in rows])
+    trash.add(session, {file_of(row) for row in rows})
     if rows:
         trash.request_erasure(session, project_id)
 

@@ -60,6 +60,7 @@ def _describe_posted(snapshot: Snapshot, row: ShotRow, duplicate: bool) -> Liste
     return {
         "id": row.id,
         "filename": row.filename,
+        "box": row.box,
         "duplicate": duplicate,
         "held": row.id in snapshot.contents.held,
         "also_in": [snapshot.names.get(class_id or "") for class_id in others],
@@ -97,6 +98,7 @@ def describe_shot(snapshot: Snapshot, row: ShotRow) -> Listed:
     return {
         "id": row.id,
         "filename": row.filename,
+        "box": row.box,
         "class": snapshot.names.get(row.class_id or ""),
         "created_at": row.created_at,
         "looks_like": _other_name(snapshot, group, taken_for) if group == row.class_id else None,
@@ -110,6 +112,7 @@ def describe_test_photo(snapshot: Snapshot, row: TestPhotoRow) -> Listed:
     return {
         "id": row.id,
         "filename": row.filename,
+        "box": row.box,
         "class": row.label,
         "label": row.label,
         "created_at": row.created_at,

@@ -105,10 +105,11 @@ def _read_rows(source: Store) -> Rows:
 
 def _files_of(rows: Rows) -> dict[str, str | None]:
     """With the digest of each, where that is known."""
+    photos = rows["shots"] + rows["test_photos"]
     return (
         {version["file"]: version["digest"] for version in rows["versions"] if version["file"]}
         | {base_file(base["id"]): base["digest"] for base in rows["bases"] if base["digest"]}
-        | {shot_file(shot["id"]): shot["digest"] for shot in rows["shots"] + rows["test_photos"]}
+        | {shot_file(photo["file_id"] or photo["id"]): photo["file_digest"] or photo["digest"] for photo in photos}
         | {review_file(review["id"]): review["digest"] for review in rows["reviews"]}
     )
 

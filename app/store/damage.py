@@ -8,23 +8,22 @@ from sqlalchemy import select
 
 from geoshot.app.errors import DamagedError
 from geoshot.app.process.background import logged
-from geoshot.app.store import trash
+from geoshot.app.store import originals, trash
 from geoshot.app.store.database import in_batches
-from geoshot.app.store.files import shot_file
-from geoshot.app.store.store import Photo, Store
-from geoshot.app.store.tables import ShotRow, TestPhotoRow
+from geoshot.app.store.store import Photo, Store, file_digest_of, file_of
+from geoshot.app.store.tables import PHOTO_TABLES
 
 logger = logging.getLogger(__name__)
 
-PHOTO_TABLES = (ShotRow, TestPhotoRow)
 _READERS = 8
 
 
 def damaged_among[Row: Photo](store: Store, photos: Sequence[Row]) -> list[Row]:
-    """Reads every file."""
+    """Reads every file, once."""
+    by_file = {file_of(photo): photo for photo in photos}
     with ThreadPoolExecutor(_READERS) as pool:
-        intact = list(pool.map(store.is_intact, photos))
-    return [photo for photo, is_intact in zip(photos, intact, strict=True) if not is_intact]
+        intact = dict(zip(by_file, pool.map(store.is_intact, by_file.values()), strict=True))
+    return [photo for photo in photos if not intact[file_of(photo)]]
 
 
 def with_intact[Row: Photo, Result](
@@ -57,16 +56,14 @@ def mark(store: Store, project_id: str, photos: Sequence[Photo], damaged: bool) 
 
 def mend_from(store: Store, project_id: str, copies: Sequence[Photo]) -> list[Photo]:
     """Mend each damaged photo of the project from the stored copy with its digest, and give those photos."""
-    by_digest = {copy.digest: copy for copy in copies}
-    twins = []
+    by_digest = {file_digest_of(copy): copy for copy in copies}
     with store.database.read() as session:
-        for table in PHOTO_TABLES:
-            twins += in_batches(session, select(table).filter_by(project_id=project_id), table.digest, by_digest)
+        twins = originals.with_file_digest(session, by_digest, project_id=project_id)
     broken = damaged_among(store, twins)
-    for twin in broken:
-        store.files.put(shot_file(twin.id), store.read_shot(by_digest[twin.digest]))
+    for key, digest in {file_of(twin): file_digest_of(twin) for twin in broken}.items():
+        store.files.put(key, store.read_shot(by_digest[digest]))
     still_there = mark(store, project_id, broken + [twin for twin in twins if twin.damaged], damaged=False)
-    if deleted_meanwhile := [shot_file(twin.id) for twin in broken if twin.id not in still_there]:
+    if deleted_meanwhile := [file_of(twin) for twin in broken if twin.id not in still_there]:
         with store.database.write() as session:
             trash.add(session, deleted_meanwhile)
-    return broken
+    return [*broken]

@@ -18,12 +18,13 @@ from sqlalchemy.orm import Session
 
 from geoshot.app.errors import InDoubtError, UnavailableError
 from geoshot.app.process.background import logged
-from geoshot.app.store import caches, trash
+from geoshot.app.store import caches, originals, trash
 from geoshot.app.store.damage import mend_from
 from geoshot.app.store.database import OUTAGES, REQUEST_PATIENCE, in_batches, patiently
 from geoshot.app.store.files import is_partial, post_marker, shot_file
 from geoshot.app.store.store import Store
-from geoshot.app.store.tables import PostRow, ShotRow, TestPhotoRow, new_id, now
+from geoshot.app.store.tables import PHOTO_TABLES, PostRow, new_id, now
+from geoshot.model.images.box import Box, Crop, digest_of_part
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +42,7 @@ class Staged:
     class_name: str | None
     filename: str
     digest: str
+    crop: Crop | None = None
 
 
 class Staging:
@@ -55,6 +57,9 @@ class Staging:
         self._renewed: float | None = None
         self._begun: list[str] = []
         self._written: list[Staged] = []
+        # By digest: the files that boxes are cut from, each named after its first box, and a lock for writing each.
+        self._originals: dict[str, str] = {}
+        self._writing: dict[str, threading.Lock] = {}
 
     def __enter__(self) -> Staging:
         return self
@@ -62,13 +67,19 @@ class Staging:
     def __exit__(self, *_: object) -> None:
         self.discard()
 
-    def stage(self, class_name: str | None, filename: str, data: bytes) -> Staged:
+    def stage(self, class_name: str | None, filename: str, data: bytes, box: Box | None = None) -> Staged:
+        """The file is written once for all of its boxes."""
         with self._lock:
             self._keep_open()
             shot_id = f"{self.id}{len(self._begun):06x}"
             self._begun.append(shot_id)
-        self.store.files.put(shot_file(shot_id), data)
-        staged = Staged(shot_id, class_name, filename, hashlib.sha256(data).hexdigest())
+        digest = hashlib.sha256(data).hexdigest()
+        crop = None
+        if box is None:
+            self.store.files.put(shot_file(shot_id), data)
+        else:
+            crop = Crop(self._write_once(shot_id, digest, data), digest, box)
+        staged = Staged(shot_id, class_name, filename, digest_of_part(digest, box), crop)
         self._written.append(staged)
         caches.note_staged(self.store.settings, self.id, staged.digest)
         return staged
@@ -84,12 +95,13 @@ class Staging:
                         raise UnavailableError(_TOO_SLOW)
                     result = insert(session)
                     unused = set(self._begun) - self._with_rows(session)
-                    trash.add(session, map(shot_file, unused))
+                    spared = originals.share(session, project_id, self._originals)
+                    trash.add(session, map(shot_file, unused | spared))
             except InDoubtError:
                 self._require_landed(project_id, len(unused) < len(self._begun))
             self._closed = True
         logged(lambda: self.store.files.delete([post_marker(self.id)]))
-        if unused:
+        if unused or spared:
             trash.empty(self.store)
         return result
 
@@ -101,6 +113,13 @@ class Staging:
             if is_open:
                 logged(self._remove)
             caches.staged_list(self.store.settings, self.id).unlink(missing_ok=True)
+
+    def _write_once(self, shot_id: str, digest: str, data: bytes) -> str:
+        with self._writing.setdefault(digest, threading.Lock()):
+            if digest not in self._originals:
+                self.store.files.put(shot_file(shot_id), data)
+                self._originals[digest] = shot_id
+            return self._originals[digest]
 
     def _keep_open(self) -> None:
         if self._closed:
@@ -137,8 +156,9 @@ class Staging:
             raise UnavailableError(_NO_DATABASE)
 
     def _with_rows(self, session: Session) -> set[str]:
-        tables = (ShotRow, TestPhotoRow)
-        return {found for table in tables for found in in_batches(session, select(table.id), table.id, self._begun)}
+        return {
+            found for table in PHOTO_TABLES for found in in_batches(session, select(table.id), table.id, self._begun)
+        }
 
     def _remove(self) -> None:
         # A write that is still running, or that timed out, may yet land. The sweep then has to find the post open.

@@ -17,6 +17,7 @@ from geoshot.app.store.files import OWNER_FILE, FileStore, base_file, has_digest
 from geoshot.app.store.tables import BaseRow, DeploymentRow
 from geoshot.model.base import Base, read_base
 from geoshot.model.errors import InputError
+from geoshot.model.images.box import Crop
 
 
 class Photo(Protocol):
@@ -27,6 +28,17 @@ class Photo(Protocol):
 
     @property
     def digest(self) -> str: ...
+
+    @property
+    def crop(self) -> Crop | None: ...
+
+
+def file_of(photo: Photo) -> str:
+    return shot_file(photo.crop.file_id if photo.crop else photo.id)
+
+
+def file_digest_of(photo: Photo) -> str:
+    return photo.crop.file_digest if photo.crop else photo.digest
 
 
 @dataclass(frozen=True)
@@ -74,7 +86,8 @@ class Store:
         return data
 
     def read_shot(self, photo: Photo) -> bytes:
-        return self.read_checked(shot_file(photo.id), photo.digest, f"The photo {photo.id}")
+        """The whole original, also for a box."""
+        return self.read_checked(file_of(photo), file_digest_of(photo), f"The photo {photo.id}")
 
     def is_intact(self, photo: Photo) -> bool:
         try:

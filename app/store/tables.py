@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from sqlalchemy import JSON, DateTime, Dialect, ForeignKey, Index, MetaData, String, TypeDecorator, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
+from geoshot.model.images.box import Box, Crop
 from geoshot.model.version import Method
 
 JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
@@ -119,7 +120,34 @@ class ClassRow(Table):
     created_at: Mapped[Created]
 
 
-class ShotRow(Table):
+class MayHaveBox:
+    """The columns of a shot or test photo that is a box in a photo. For a whole photo, all three are None.
+
+    The row's `digest` then stands for the file and the box together. A project's boxes in one photo share one file.
+    """
+
+    box: Mapped[list[int] | None] = mapped_column(JSON(none_as_null=True))
+    file_id: Mapped[str | None] = mapped_column(index=True)
+    file_digest: Mapped[str | None] = mapped_column(index=True)
+
+    @property
+    def crop(self) -> Crop | None:
+        return crop_of(self)
+
+    @crop.setter
+    def crop(self, crop: Crop | None) -> None:
+        if crop:
+            self.box = list(crop.box)
+            self.file_id = crop.file_id
+            self.file_digest = crop.file_digest
+
+
+def crop_of(row: Any) -> Crop | None:
+    """From any row that has the columns of `MayHaveBox`."""
+    return Crop(row.file_id, row.file_digest, Box(*row.box)) if row.box else None
+
+
+class ShotRow(MayHaveBox, Table):
     """A shot with no class is a negative. `position` orders a project's shots by arrival.
 
     `imported` is true if only imports have brought it, and `damaged` if its file is known to be lost or changed.
@@ -140,7 +168,7 @@ class ShotRow(Table):
     created_at: Mapped[Created]
 
 
-class TestPhotoRow(Table):
+class TestPhotoRow(MayHaveBox, Table):
     """A photo that versions are measured on. Its file is stored among the shots' files, under its own id.
 
     Its label is text, as it need not name a class. `key` is as for a class, and empty for a photo with no label.
@@ -159,6 +187,9 @@ class TestPhotoRow(Table):
     imported: Mapped[bool] = mapped_column(default=False)
     damaged: Mapped[bool] = mapped_column(default=False)
     created_at: Mapped[Created]
+
+
+PHOTO_TABLES = (ShotRow, TestPhotoRow)
 
 
 class VersionRow(Table):

@@ -6,6 +6,7 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from geoshot.app.process.background import logged
+from geoshot.app.store import originals
 from geoshot.app.store.store import Store
 from geoshot.app.store.tables import ErasureRow, JobRow, TrashRow
 
@@ -33,8 +34,10 @@ def _empty(store: Store) -> None:
     while True:
         with store.database.read() as session:
             keys = dict(session.execute(due.limit(_AT_ONCE)).all())
+            # The deletion of a photo's last box puts its file here again.
+            kept = originals.still_used(session, keys.values())
         if not keys:
             return
-        store.files.delete(keys.values())
+        store.files.delete(set(keys.values()) - kept)
         with store.database.write() as session:
             session.execute(delete(TrashRow).where(TrashRow.id.in_(keys)))

@@ -10,9 +10,9 @@ from sqlalchemy import select, text
 from geoshot.app.errors import DamagedError
 from geoshot.app.projects import bases, holds, jobs, versions
 from geoshot.app.projects.reviews import Reviews
-from geoshot.app.store import damage
-from geoshot.app.store.files import review_file, shot_file
-from geoshot.app.store.store import Store
+from geoshot.app.store import damage, originals
+from geoshot.app.store.files import review_file
+from geoshot.app.store.store import Store, file_digest_of, file_of
 from geoshot.app.store.tables import (
     PENDING,
     BaseRow,
@@ -81,7 +81,7 @@ class Check:
             tests = list(session.scalars(select(TestPhotoRow).filter_by(project_id=project.id)))
             names = dict(session.execute(select(ClassRow.id, ClassRow.name).filter_by(project_id=project.id)).all())
         photos: list[ShotRow | TestPhotoRow] = [*shots, *tests]
-        self.files += len(photos)
+        self.files += len(set(map(file_of, photos)))
         broken = [photo for photo in damage.damaged_among(self.store, photos) if self._exists(photo)]
         mended = {photo for photo in broken if self.repair and self._mend_from_twin(photo)}
         if self.repair:
@@ -100,13 +100,11 @@ class Check:
 
     def _mend_from_twin(self, photo: ShotRow | TestPhotoRow) -> bool:
         """The same photo may be stored for another class or project."""
-        twins: list[ShotRow | TestPhotoRow] = []
         with self.store.database.read() as session:
-            twins += session.scalars(select(ShotRow).filter_by(digest=photo.digest))
-            twins += session.scalars(select(TestPhotoRow).filter_by(digest=photo.digest))
+            twins = originals.with_file_digest(session, [file_digest_of(photo)])
         for twin in twins:
             with suppress(DamagedError):
-                self.store.files.put(shot_file(photo.id), self.store.read_shot(twin))
+                self.store.files.put(file_of(photo), self.store.read_shot(twin))
                 return True
         return False
 

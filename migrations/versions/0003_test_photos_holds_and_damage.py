@@ -1,4 +1,4 @@
-"""Test photos, held shots, marks of damage, erasures, class metadata and logins."""
+"""Test photos, held shots, boxes, marks of damage, erasures, class metadata and logins."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -33,6 +33,11 @@ def upgrade() -> None:
         sa.UniqueConstraint("project_id", "digest"),
     )
     op.create_index("ix_test_photos_project_id", "test_photos", ["project_id"])
+    for table in ("shots", "test_photos"):
+        op.add_column(table, sa.Column("box", sa.JSON))
+        for name in ("file_id", "file_digest"):
+            op.add_column(table, sa.Column(name, sa.String))
+            op.create_index(f"ix_{table}_{name}", table, [name])
     op.create_table(
         "logins",
         sa.Column("id", sa.String, primary_key=True),

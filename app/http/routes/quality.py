@@ -20,7 +20,7 @@ from geoshot.app.http.routes.common import (
     VersionNumber,
     paged,
 )
-from geoshot.app.http.routes.shots import jpeg
+from geoshot.app.http.routes.shots import stored_jpeg
 from geoshot.app.http.schemas.classes import Assign
 from geoshot.app.http.schemas.common import IMAGES, Page
 from geoshot.app.http.schemas.quality import PostedTests, Report, ReportUnderWay, TestPhoto
@@ -72,8 +72,7 @@ def get_test(context: MayEnrol, id: str) -> Any:
 
 @router.get("/tests/{id}/image", response_class=Response, responses=JPEG)
 def get_test_image(context: MayEnrol, id: str, size: PictureSize = 1024) -> Response:
-    row = test_photos.get_test_photo(context.store, context.project_id, id)
-    return jpeg(context, row.digest, lambda: context.store.read_shot(row), size)
+    return stored_jpeg(context, test_photos.get_test_photo(context.store, context.project_id, id), size)
 
 
 @router.patch("/tests/{id}", response_model=TestPhoto)

@@ -25,7 +25,9 @@ from geoshot.app.http.schemas.common import IMAGES, Page
 from geoshot.app.http.schemas.history import Changed
 from geoshot.app.projects import pictures, shots, undo
 from geoshot.app.serving import listings
+from geoshot.app.store.store import Photo
 from geoshot.app.store.tables import JobRow, ShotRow, now
+from geoshot.model.images.box import Box
 
 router = APIRouter(tags=["shots"])
 
@@ -82,9 +84,8 @@ def get_shot(context: MayEnrol, id: str) -> Any:
 
 @router.get("/shots/{id}/image", response_class=Response, responses=JPEG)
 def shot_image(context: MayEnrol, id: str, size: PictureSize = 1024) -> Response:
-    """An upright JPEG with no metadata. The originals are in /export."""
-    shot = shots.get_shot(context.store, context.project_id, id)
-    return jpeg(context, shot.digest, lambda: context.store.read_shot(shot), size)
+    """An upright JPEG with no metadata, of its box if it has one. The originals are in /export."""
+    return stored_jpeg(context, shots.get_shot(context.store, context.project_id, id), size)
 
 
 @router.patch("/shots/{id}", response_model=Moved, status_code=202, responses=WAITED)
@@ -120,8 +121,13 @@ async def enrolled(
     return listings.describe_added(context.latest(), added) | {"job": job, "undo": context.undo_token(change)}
 
 
-def jpeg(context: Context, digest: str, read: Callable[[], bytes], size: int) -> Response:
-    data = pictures.as_jpeg(context.store.settings, digest, read, size)
+def stored_jpeg(context: Context, photo: Photo, size: int) -> Response:
+    box = photo.crop.box if photo.crop else None
+    return jpeg(context, photo.digest, lambda: context.store.read_shot(photo), size, box)
+
+
+def jpeg(context: Context, digest: str, read: Callable[[], bytes], size: int, box: Box | None = None) -> Response:
+    data = pictures.as_jpeg(context.store.settings, digest, read, size, box)
     # A browser's cache would keep the photo after a logout or a deletion.
     return Response(data, media_type="image/jpeg", headers={"Cache-Control": "no-store"})
 

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from geoshot.app.http.schemas.common import Answer, Request
+from geoshot.app.http.schemas.common import Answer, Edges, Request
 from geoshot.app.http.schemas.history import Changed, Job
 from geoshot.app.store.tables import Hold
 
@@ -28,6 +28,7 @@ class Class(Answer):
 class Shot(Answer):
     id: str
     filename: str
+    box: Edges | None
     class_: str | None = Field(alias="class", description="null for a negative")
     created_at: datetime
     looks_like: str | None = Field(description="Another class that it was taken for when left out")
@@ -39,6 +40,7 @@ class Shot(Answer):
 class PostedShot(Answer):
     id: str
     filename: str
+    box: Edges | None
     duplicate: bool
     held: bool
     also_in: list[str | None] = Field(description="Other classes that have this photo; null for the negatives")

@@ -5,12 +5,13 @@ from typing import Literal
 
 from pydantic import Field
 
-from geoshot.app.http.schemas.common import Answer
+from geoshot.app.http.schemas.common import Answer, Edges
 
 
 class TestPhoto(Answer):
     id: str
     filename: str
+    box: Edges | None
     class_: str | None = Field(alias="class", description="Its label, or null if it should get no name")
     label: str | None = Field(description="The same as `class`, under the name that reports use")
     created_at: datetime

@@ -99,7 +99,8 @@ def features_of_tests(
 ) -> dict[str, Floats]:
     """By digest. A photo whose file is damaged is left out."""
     remembered = version.remembered.test_features
-    usable = [Shot(photo.id, None, photo.digest) for photo in contents.tests if photo.id not in contents.damaged]
+    intact = [photo for photo in contents.tests if photo.id not in contents.damaged]
+    usable = [Shot(photo.id, None, photo.digest, photo.crop) for photo in intact]
 
     def remember(photos: list[Shot]) -> None:
         by_photo = np.stack(version.features_of(photos), axis=1)
