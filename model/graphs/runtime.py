@@ -62,7 +62,7 @@ class Runtime:
         """For one image and each top: the unit features [D], and the map of `Top.explain`."""
         feed = {"activations": self._activations(pixels[None])}
         by_top = [top.run(["features", "map"], feed) for top in tops]
-        return [(unit(features[0]), where[0]) for features, where in by_top]
+        return [(unit(features[0]), places[0]) for features, places in by_top]
 
     def encode(self, images: Sequence[Pixels], pool: Executor) -> Iterator[Halves]:
         """The activations of each image, in order and in the form that is cached."""

@@ -73,7 +73,7 @@ def load_pretrained(name: str, image_size: int, weights_dir: Path | None = None)
 
     file = find_weights(backbone.name, repository, weights_dir)
     try:
-        whole = _create(backbone, file)
+        whole = _whole_network(backbone, file)
     except (SafetensorError, RuntimeError, KeyError) as error:
         raise InputError(f"{file} is damaged, or does not hold the weights of {repository}.") from error
 
@@ -130,11 +130,11 @@ def load_network(base: Base) -> Network:
 
 
 def arrays_of(module: nn.Module) -> Arrays:
-    return {name: value.detach().cpu().contiguous().numpy() for name, value in _floats(module).items()}
+    return {name: value.detach().cpu().contiguous().numpy() for name, value in _stored_tensors(module).items()}
 
 
 def load_arrays(module: nn.Module, arrays: Arrays) -> None:
-    targets = _floats(module)
+    targets = _stored_tensors(module)
     if SIDES in targets and "centre" in arrays:
         arrays = with_sides(arrays)
     stored_shapes = {name: array.shape for name, array in arrays.items()}
@@ -153,7 +153,7 @@ def _untrained(backbone: Backbone) -> Network:
     # A name such as "hf-hub:..." in a base file must not make timm fetch anything.
     if backbone.name != siglip.NAME and not timm.is_model(backbone.name):
         raise InputError(f"The base needs the backbone {backbone.name!r}, which the installed timm lacks.")
-    return split(backbone, _create(backbone))
+    return split(backbone, _whole_network(backbone))
 
 
 def _assembled(backbone: Backbone, trunk: nn.Module, top: nn.Module, width: int) -> Network:
@@ -162,12 +162,13 @@ def _assembled(backbone: Backbone, trunk: nn.Module, top: nn.Module, width: int)
     )
 
 
-def _floats(module: nn.Module) -> dict[str, Tensor]:
+def _stored_tensors(module: nn.Module) -> dict[str, Tensor]:
     """The weights and statistics, without batch norm's step counters."""
     return {name: value for name, value in module.state_dict().items() if value.is_floating_point()}
 
 
-def _create(backbone: Backbone, weights: Path | None = None) -> Any:
+def _whole_network(backbone: Backbone, weights: Path | None = None) -> Any:
+    """As timm has it, before the split. Without `weights`, they are yet to be loaded."""
     if backbone.name == siglip.NAME:
         tower = create_tower(backbone.image_size)
         if weights:

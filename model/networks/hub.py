@@ -7,14 +7,12 @@ from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError
 
 from geoshot.model.errors import InputError
-from geoshot.model.networks import siglip
+from geoshot.model.networks import WEIGHTS_FILE, siglip
 from geoshot.model.networks.siglip.download import vision_tower_file
 
 # The hub's client prints its warnings itself and also passes them on to our log, which would show each twice.
 logging.getLogger("huggingface_hub").handlers.clear()
 
-# Only this format is read: unlike a pickle, it cannot hold code.
-_FILE = "model.safetensors"
 # The commits whose weights were calibrated and measured. Any other repository is read at its newest.
 REVISIONS = {
     siglip.REPOSITORY: siglip.REVISION,
@@ -31,9 +29,9 @@ REVISIONS = {
 def find_weights(name: str, repository: str, weights_dir: Path | None) -> Path:
     """With `weights_dir`, nothing is downloaded."""
     revision = REVISIONS.get(repository, "main")
-    address = f"https://huggingface.co/{repository}/resolve/{revision}/{_FILE}"
+    address = f"https://huggingface.co/{repository}/resolve/{revision}/{WEIGHTS_FILE}"
     if weights_dir is not None:
-        path = weights_dir / name / _FILE
+        path = weights_dir / name / WEIGHTS_FILE
         if not path.is_file():
             raise InputError(f"{path} is missing. Download it from {address}")
         return path
@@ -41,18 +39,18 @@ def find_weights(name: str, repository: str, weights_dir: Path | None) -> Path:
     try:
         return vision_tower_file() if name == siglip.NAME else _cached_or_downloaded(repository, revision)
     except RemoteEntryNotFoundError as error:
-        raise InputError(f"{name} cannot be used, as the model hub has no {_FILE} in {repository}.") from error
+        raise InputError(f"{name} cannot be used, as the model hub has no {WEIGHTS_FILE} in {repository}.") from error
     except Exception as error:  # A bad proxy setting alone can raise ImportError, ValueError or an HTTP error.
         raise InputError(
             f"Cannot download {repository} from the model hub ({_describe(error)}). "
-            f"Try again, or save {address} as DIR/{name}/{_FILE} and pass --weights-dir DIR."
+            f"Try again, or save {address} as DIR/{name}/{WEIGHTS_FILE} and pass --weights-dir DIR."
         ) from error
 
 
 def _cached_or_downloaded(repository: str, revision: str) -> Path:
     """A cached file is used without asking the hub for a newer one."""
-    cached = try_to_load_from_cache(repository, _FILE, revision=revision)
-    return Path(cached if isinstance(cached, str) else hf_hub_download(repository, _FILE, revision=revision))
+    cached = try_to_load_from_cache(repository, WEIGHTS_FILE, revision=revision)
+    return Path(cached if isinstance(cached, str) else hf_hub_download(repository, WEIGHTS_FILE, revision=revision))
 
 
 def _describe(error: BaseException) -> str:

@@ -64,9 +64,10 @@ class Top(nn.Module):
 
     def explain(self, activations: Tensor) -> tuple[Tensor, Tensor]:
         """Features, and a map: the weight of each place [N, H, W, 1], or for a timm CNN its features [N, H, W, D]."""
-        features, where = self.body(activations, explain=True)
-        features = self._with_sides(self.finish(features), activations)
-        return features, self.finish(where) if isinstance(self.body, CnnTop) else where
+        features, places = self.body(activations, explain=True)
+        if isinstance(self.body, CnnTop):
+            places = self.finish(places)
+        return self._with_sides(self.finish(features), activations), places
 
     def finish(self, features: Tensor) -> Tensor:
         # Whitening subtracts large from large, which half precision would turn into noise.

@@ -21,8 +21,8 @@ class BlockTop(nn.Module):
 
     def forward(self, activations: Tensor, explain: bool = False) -> tuple[Tensor, Tensor | None]:
         """The map is how strongly each place responds, since a flattened map has no features for one place."""
-        where = activations.square().mean(1)[..., None] if explain else None
-        return self.layers(activations), where
+        places = activations.square().mean(1)[..., None] if explain else None
+        return self.layers(activations), places
 
 
 @dataclass(frozen=True)

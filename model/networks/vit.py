@@ -104,5 +104,5 @@ class VitTop(nn.Module):
 
         class_token = class_token + self.ls1(self.proj(project_by_head(pooled, self.value) + self.value_bias))
         class_token = class_token + self.ls2(self.mlp(self.norm2(class_token)))
-        where = attention.mean(1)[:, -(self.grid**2) :].reshape(-1, self.grid, self.grid, 1) if explain else None
-        return self.norm(class_token), where
+        places = attention.mean(1)[:, -(self.grid**2) :].reshape(-1, self.grid, self.grid, 1) if explain else None
+        return self.norm(class_token), places

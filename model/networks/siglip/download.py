@@ -15,12 +15,12 @@ from huggingface_hub.constants import HF_HUB_DOWNLOAD_TIMEOUT
 from huggingface_hub.utils import build_hf_headers, http_stream_backoff  # type: ignore[attr-defined]
 from tqdm import tqdm
 
+from geoshot.model.networks import WEIGHTS_FILE
 from geoshot.model.networks.siglip import NAME, REPOSITORY, REVISION
 
 logger = logging.getLogger(__name__)
 
 PREFIX = "vision_model."
-_FILE = "model.safetensors"
 # Of the vision tower's tensors, which lie side by side in the file.
 _SHA256 = "18961e504f32bb65c0c1bb0ae3d0b23b7b2d587c733644d3df1be655b4a52fb5"
 # A safetensors file starts with the length of its JSON header, in this many bytes.
@@ -29,9 +29,9 @@ _LENGTH_BYTES = 8
 
 def vision_tower_file() -> Path:
     """A safetensors file in the hub's cache, downloaded if it is not there yet."""
-    path = cached_assets_path("geoshot", NAME, REVISION) / _FILE
+    path = cached_assets_path("geoshot", NAME, REVISION) / WEIGHTS_FILE
     if not path.is_file():
-        download_tensors(hf_hub_url(REPOSITORY, _FILE, revision=REVISION), PREFIX, _SHA256, path)
+        download_tensors(hf_hub_url(REPOSITORY, WEIGHTS_FILE, revision=REVISION), PREFIX, _SHA256, path)
     return path
 
 

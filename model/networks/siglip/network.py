@@ -46,9 +46,9 @@ def load_tower(tower: Any, file: Path) -> None:
             tensor: Tensor = tensors.get_tensor(PREFIX + name)
             return tensor
 
-        places = read("embeddings.position_embedding.weight")[None]
+        positions = read("embeddings.position_embedding.weight")[None]
         state = {
-            "pos_embed": resample_abs_pos_embed(places, list(tower.patch_embed.grid_size), num_prefix_tokens=0),
+            "pos_embed": resample_abs_pos_embed(positions, list(tower.patch_embed.grid_size), num_prefix_tokens=0),
             "attn_pool.latent": read("head.probe"),
         }
         for kind in ("weight", "bias"):
@@ -107,5 +107,5 @@ class SiglipTop(nn.Module):
         attention = F.linear(tokens, self.probes).transpose(1, 2).softmax(-1)  # [N, heads, T]
         features = self.proj(project_by_head(attention @ tokens, self.value) + self.value_bias)
         features = features + self.mlp(self.norm(features))
-        where = attention.mean(1).reshape(-1, self.grid, self.grid, 1) if explain else None
-        return features @ self.metric, where
+        places = attention.mean(1).reshape(-1, self.grid, self.grid, 1) if explain else None
+        return features @ self.metric, places
