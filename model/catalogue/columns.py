@@ -2,34 +2,38 @@
 
 import re
 from dataclasses import dataclass
+from typing import Literal
 
-from geoshot.model.catalogue.filenames import has_photo_ending, split_named
+from geoshot.model.catalogue.filenames import names_storage, split_named
 from geoshot.model.catalogue.matching import PhotoFinder
 from geoshot.model.catalogue.tables import CLASS_HEADINGS, PHOTO_HEADING, Row, Table, heading_key
 from geoshot.model.errors import InputError
 
 BOX_HEADINGS = {"xmin", "ymin", "xmax", "ymax"}
 
-_YES = re.compile(r"1([.,]0+)?|true|yes|x", re.I)
-_NO = re.compile(r"(0([.,]0+)?|false|no)?", re.I)
+_YES = re.compile(r"1([.,]0+)?|true|yes|y|x|✓", re.I)
+_NO = re.compile(r"(0([.,]0+)?|false|no|n)?", re.I)
+# Text from a web page has no-break spaces, and a cell may be wrapped by hand. Neither makes another class.
+_ODD_SPACES = re.compile(r" ?[\xa0\t\r\n]+ ?")
 _AMOUNT = re.compile(r"\W{0,2}\d+[.,]\d+\W{0,2}")
 
 
 @dataclass(frozen=True)
 class ClassColumns:
-    """One column of names, or with `one_for_each` a column for each class, in which its photos have a mark.
+    """One column of `names`, or a column for each class, which has `marks` for its photos or lists the `photos`.
 
     `is_guess` is true for a column that was taken only because the table has no other.
     """
 
     indexes: list[int]
-    one_for_each: bool = False
+    holding: Literal["names", "marks", "photos"] = "names"
     is_guess: bool = False
 
     def names_in(self, table: Table, row: Row) -> list[str]:
-        if not self.one_for_each:
-            # Text that was pasted from a web page has no-break spaces, which would make a second, like-named class.
-            return [row.cells[index].replace("\xa0", " ") for index in self.indexes if row.cells[index]]
+        if self.holding == "photos":
+            return [table.headings[index] for index in self.indexes if row.cells[index]]
+        if self.holding == "names":
+            return [_ODD_SPACES.sub(" ", row.cells[index]) for index in self.indexes if row.cells[index]]
         for index in self.indexes:
             if not _is_mark(row.cells[index]):
                 raise InputError(f"Its cell under {table.headings[index]!r} is {row.cells[index]!r}, and not 0 or 1.")
@@ -42,7 +46,7 @@ def photo_columns(table: Table, finder: PhotoFinder) -> list[int]:
     found = []
     for column in table.columns:
         values = table.values(column)
-        like_photos = [value for value in values if has_photo_ending(value) or finder.knows(value)]
+        like_photos = list(filter(finder.is_like_a_photo, values))
         if 2 * len(like_photos) >= len(values) and any(map(finder.knows, like_photos)):
             found.append(column)
     return found
@@ -66,7 +70,7 @@ def is_photo_heading(heading: str) -> bool:
 
 def split_column(table: Table) -> int | None:
     for column in table.columns:
-        is_split_heading = heading_key(table.headings[column]) in ("split", "set", "subset", "dataset")
+        is_split_heading = heading_key(table.headings[column]) in ("split", "set", "subset", "dataset", "")
         if is_split_heading and all(map(split_named, table.values(column))):
             return column
     return None
@@ -78,15 +82,26 @@ def class_columns(table: Table, candidates: list[int], asked_for: str | None) ->
         chosen = _headed(table, table.columns, {heading_key(asked_for)})
         return ClassColumns(chosen[:1]) if chosen else None
     marks = _mark_columns(table, candidates)
+    with_marks = [column for column in marks if table.values(column)]
     for rank, headings in enumerate(CLASS_HEADINGS):
         # A column of marks that is headed `title` is a class of that name. One headed `label` has the classes 0 and 1.
-        named = _headed(table, [column for column in candidates if rank == 0 or column not in marks], headings)
+        named = _headed(table, [column for column in candidates if rank == 0 or column not in with_marks], headings)
         if named:
             return ClassColumns([_only_one(table, named)])
     if _is_one_column_for_each_class(table, marks, candidates):
-        return ClassColumns(marks, one_for_each=True)
+        return ClassColumns(marks, "marks")
     others = [column for column in candidates if _may_hold_classes(table, column)]
     return ClassColumns(others, is_guess=True) if len(others) == 1 else None
+
+
+def lists_of_photos(table: Table, photo_columns: list[int]) -> ClassColumns | None:
+    """For a table of nothing but photos, under headings that are not `image 1` and `image 2`, or `front` and `back`."""
+    headings = [table.headings[column] for column in photo_columns]
+    if len(headings) < 2 or any(map(table.values, set(table.columns) - set(photo_columns))):
+        return None
+    if any(not heading or is_photo_heading(heading) or names_storage(heading) for heading in headings):
+        return None
+    return ClassColumns(photo_columns, "photos", is_guess=True)
 
 
 def _headed(table: Table, columns: list[int], headings: set[str]) -> list[int]:

@@ -1,5 +1,6 @@
 """How a catalogue is to be read, and what it turns out to hold."""
 
+import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
@@ -54,11 +55,17 @@ class Catalogue:
     entries: list[Entry] = field(default_factory=list)
     classes: dict[str, ListedClass] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    _spellings: set[str] = field(default_factory=set, compare=False)
 
     def add_class(self, name: str) -> ListedClass:
         """The first spelling of a name stands for all of them."""
         name = clean_name(name)
-        return self.classes.setdefault(name_key(name), ListedClass(name))
+        spelling = unicodedata.normalize("NFC", name)
+        key = name_key(name)
+        if key in self.classes and spelling not in self._spellings:
+            self.notes.append(f"{name!r} counts as {self.classes[key].name!r}, since class names ignore letter case")
+        self._spellings.add(spelling)
+        return self.classes.setdefault(key, ListedClass(name))
 
     def add_photo(self, path: PurePosixPath, name: str | None, split: Split | None = None) -> None:
         try:
@@ -72,6 +79,13 @@ class Catalogue:
         self.notes.append(f"{path} was skipped. {reason}")
 
 
+def differ_in_case(first: str, second: str) -> InputError:
+    return InputError(
+        f"{first!r} and {second!r} differ only in letter case, which class names ignore. "
+        "Rename one of them, or put their photos together."
+    )
+
+
 class Repeats:
     """Spots a photo that comes twice."""
 
@@ -83,7 +97,8 @@ class Repeats:
         paths = self._paths_by_label[digest]
         if label in paths:
             return False
-        paths[label] = path
+        # Two rows of a table may give one file two classes.
+        paths[label] = f"{path} again, as {label!r}" if path in paths.values() else path
         return True
 
     def notes(self) -> list[str]:

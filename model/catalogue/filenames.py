@@ -10,12 +10,13 @@ MANIFEST = "geoshot-manifest.json"
 NEGATIVES = ".negatives"
 TEST_PHOTOS = ".tests"
 
-_PHOTO_ENDING = re.compile(r"\.(jpe?g|jpe|jfif|png|webp|avif|hei[cf]|tiff?|bmp|gif)$", re.I)
+PHOTO_ENDINGS = r"\.(?:jpe?g|jpe|jfif|png|webp|avif|hei[cf]|tiff?|bmp|gif)"
+_PHOTO_ENDING = re.compile(f"{PHOTO_ENDINGS}$", re.I)
 _TABLE_ENDINGS = {".csv", ".tsv"}
 _WORKBOOK_ENDINGS = {".xlsx", ".xlsm", ".xls", ".ods", ".numbers"}
 # Any other file is tried as an image, since photos often have a wrong ending or none.
 _OTHER_ENDINGS = {
-    *(".txt", ".md", ".pdf", ".doc", ".docx", ".html", ".json", ".xml", ".yaml", ".yml", ".py", ".ipynb"),
+    *(".txt", ".md", ".pdf", ".doc", ".docx", ".html", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".py", ".ipynb"),
     *(".xmp", ".aae", ".mov", ".mp4", ".zip"),
 }
 _CLUTTER = {
@@ -24,12 +25,13 @@ _CLUTTER = {
 }
 
 _SPLIT = re.compile(
-    r"(?:(?P<train>train(?:ing)?)|(?P<val>val(?:id|idation)?)|(?P<test>test(?:ing)?))[ _-]?(?:set|data|images|\d+)?",
+    r"(?:(?P<train>train(?:ing)?)|(?P<val>val(?:id|idation)?|dev|eval)|(?P<test>test(?:ing)?))"
+    r"[ _-]?(?:set|data|images|\d+)?",
     re.I,
 )
 _COLLECTION = (
-    r"(?:all|my|raw|product)?[ _-]?(?:images?|imgs?|photos?|fotos?|pictures?|pics|jpe?gs?|files|data|dataset|dcim"
-    r"|products|items|catalog(?:ue)?|range|(?:pack[ _-]?)?shots|uploads|export)"
+    r"(?:all|my|raw|product|jpeg)?[ _-]?(?:images?|imgs?|photos?|fotos?|pictures?|pics|jpe?gs?|files|data|dataset|dcim"
+    r"|products|items|catalog(?:ue)?|range|(?:pack[ _-]?)?shots|packs|uploads|export)"
 )
 _OCCASION = (
     r"(?:batch|part|day|week|session|shoot|cam|camera|set|take|v)[ _-]?\d+|(?:19|20)\d\d(?:[ _.-]?\d\d){0,2}"

@@ -8,8 +8,8 @@ from pathlib import PurePosixPath
 
 from geoshot.model.catalogue import columns
 from geoshot.model.catalogue.columns import BOX_HEADINGS, ClassColumns
-from geoshot.model.catalogue.contents import Catalogue, ReadOptions, Split
-from geoshot.model.catalogue.filenames import has_photo_ending, split_named
+from geoshot.model.catalogue.contents import Catalogue, ReadOptions, Split, differ_in_case
+from geoshot.model.catalogue.filenames import split_named
 from geoshot.model.catalogue.matching import PhotoFinder
 from geoshot.model.catalogue.tables import CLASS_HEADINGS, Row, Table, heading_key, parse_table
 from geoshot.model.errors import InputError
@@ -30,7 +30,7 @@ class PhotoTable:
     def parse(
         cls, path: PurePosixPath, text: str, finder: PhotoFinder, bare_names: bool, asked_column: str | None
     ) -> "PhotoTable | None":
-        table = parse_table(path, text, lambda cell: has_photo_ending(cell) or finder.knows(cell))
+        table = parse_table(path, text, finder.is_like_a_photo)
         if table is None:
             return None
         found = columns.bare_name_columns(table, finder) if bare_names else columns.photo_columns(table, finder)
@@ -39,6 +39,8 @@ class PhotoTable:
     @cached_property
     def class_columns(self) -> ClassColumns | None:
         """Judged by the rows that name a photo, as those of totals or units would mislead."""
+        if self.asked_column is None and (lists := columns.lists_of_photos(self.table, self.photo_columns)):
+            return lists
         rows = [row for row in self.table.rows if any(map(self.finder.knows, self.photo_cells(row)))]
         return columns.class_columns(replace(self.table, rows=rows), self.other_columns, self.asked_column)
 
@@ -57,8 +59,21 @@ class PhotoTable:
     def has_boxes(self) -> bool:
         return set(map(heading_key, self.table.headings)) >= BOX_HEADINGS
 
+    def class_names(self) -> list[str]:
+        if self.class_columns is None:
+            return []
+        if self.class_columns.holding == "names":
+            return self.table.values(self.class_columns.indexes[0])
+        return [self.table.headings[column] for column in self.class_columns.indexes]
+
     def photo_cells(self, row: Row) -> list[str]:
-        return [row.cells[column] for column in self.photo_columns if row.cells[column]]
+        return [name for column in self.photo_columns for name in self.finder.names_in(row.cells[column])]
+
+    def rows_of_one_class(self) -> list[Row]:
+        """Where each class lists its photos in a column, every cell counts as a row of its own."""
+        if self.class_columns is None or self.class_columns.holding != "photos":
+            return self.table.rows
+        return [row.only(column) for column in self.photo_columns for row in self.table.rows if row.cells[column]]
 
     def photos_named(self, cell: str) -> list[PurePosixPath]:
         return self.finder.find(cell, self.table.path.parent)
@@ -113,9 +128,11 @@ def sort_by_tables(
         table = photo_table.table
         class_columns = photo_table.class_columns
         metadata_columns = [column for column in photo_table.other_columns if column not in class_columns.indexes]
+        if class_columns.holding != "names":
+            _refuse_headings_that_differ_in_case(photo_table.class_names())
         if photo_table.has_boxes:
             catalogue.notes.append(f"The boxes in {table.path} were not used. Each photo counts as a whole.")
-        for row in table.rows:
+        for row in photo_table.rows_of_one_class():
             own_photos = list(dict.fromkeys(_photos_in(photo_table, row, catalogue)))
             with_row.update(own_photos)
             try:
@@ -175,6 +192,13 @@ def table_of_classes(path: PurePosixPath, text: str, is_class: Callable[[str], b
     if table is None or len(table.columns) < 2 or not any(table.headings):
         return None
     return table, max(table.columns, key=lambda column: len(set(filter(is_class, table.values(column)))))
+
+
+def _refuse_headings_that_differ_in_case(headings: list[str]) -> None:
+    spellings: dict[str, str] = {}
+    for heading in headings:
+        if (first := spellings.setdefault(name_key(heading), heading)) != heading:
+            raise differ_in_case(first, heading)
 
 
 def _photos_in(photo_table: PhotoTable, row: Row, catalogue: Catalogue) -> Iterator[PurePosixPath]:

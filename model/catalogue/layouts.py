@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Literal
 
-from geoshot.model.catalogue.contents import Catalogue, Split
+from geoshot.model.catalogue.contents import Catalogue, Split, differ_in_case
 from geoshot.model.catalogue.filenames import names_a_collection, names_storage, split_named, without_photo_ending
-from geoshot.model.errors import InputError
 from geoshot.model.names import name_key
 
 Layout = Literal["top", "parent", "filename"]
@@ -162,10 +161,7 @@ def _refuse_names_that_differ_in_case(places: list[Place], layout: Layout) -> No
             name = unicodedata.normalize("NFC", class_path[-1].strip())
             first = spellings.setdefault((place.split, *class_path[:-1], name_key(name)), name)
             if first != name:
-                raise InputError(
-                    f"{first!r} and {name!r} differ only in letter case, which class names ignore. "
-                    "Rename one of them, or put their photos together."
-                )
+                raise differ_in_case(first, name)
 
 
 def _joined_classes(places: list[Place], layout: Layout) -> list[str]:

@@ -1,13 +1,18 @@
 """Finds the photo that a table's cell names, whatever its letter case and its kind of slashes."""
 
 import posixpath
+import re
 from collections import defaultdict
 from pathlib import PurePosixPath
+from urllib.parse import unquote
 
-from geoshot.model.catalogue.filenames import without_photo_ending
+from geoshot.model.catalogue.filenames import has_photo_ending, without_photo_ending
 from geoshot.model.names import name_key
 
 type Parts = tuple[str, ...]
+
+_BETWEEN_NAMES = re.compile(r"[,;|\n]")
+_WEB_ADDRESS = re.compile(r"https?://[^?#]*", re.I)
 
 
 class PhotoFinder:
@@ -24,9 +29,20 @@ class PhotoFinder:
             for start in range(len(parts)):
                 self._by_tail[parts[start:]].append(photo)
 
+    def names_in(self, cell: str) -> list[str]:
+        """A web shop's export lists all of a product's photos in one cell, often as addresses."""
+        names = [_without_query(name.strip()) for name in _BETWEEN_NAMES.split(cell) if name.strip()]
+        if len(names) > 1 and all(map(has_photo_ending, names)) and _parts(cell) not in self._by_tail:
+            return names
+        return [_without_query(cell)] if cell else []
+
     def knows(self, cell: str) -> bool:
-        """Whether any photo has the file name that the cell ends with."""
-        return _parts(cell)[-1:] in self._by_tail
+        """Whether any photo has a file name that is in the cell."""
+        return any(_parts(name)[-1:] in self._by_tail for name in self.names_in(cell))
+
+    def is_like_a_photo(self, cell: str) -> bool:
+        """Also if that photo is missing."""
+        return any(map(has_photo_ending, self.names_in(cell))) or self.knows(cell)
 
     def find(self, cell: str, folder: PurePosixPath) -> list[PurePosixPath]:
         """For a table that lies in `folder`. Several photos mean that the cell is ambiguous."""
@@ -42,6 +58,12 @@ class PhotoFinder:
         while parts and parts not in self._by_tail and parts[0] not in self._folders:
             parts = parts[1:]
         return self._by_tail.get(parts, [])
+
+
+def _without_query(name: str) -> str:
+    """Only the file name of an address counts. Nothing is ever fetched from it."""
+    address = _WEB_ADDRESS.match(name)
+    return unquote(address[0]) if address else name
 
 
 def _parts(path: str) -> Parts:

@@ -9,13 +9,13 @@ from pathlib import PurePosixPath
 
 from geoshot.model.catalogue import labels, layouts
 from geoshot.model.catalogue.contents import Catalogue, ReadOptions
-from geoshot.model.catalogue.filenames import NEGATIVES, TEST_PHOTOS, is_table, is_workbook, names_storage
+from geoshot.model.catalogue.filenames import NEGATIVES, TEST_PHOTOS, is_workbook, names_storage
 from geoshot.model.catalogue.labels import Metadata, PhotoTable
 from geoshot.model.catalogue.layouts import Place
 from geoshot.model.catalogue.manifest import find_manifest, sort_export
 from geoshot.model.catalogue.matching import PhotoFinder
 from geoshot.model.catalogue.sources import Source
-from geoshot.model.catalogue.tables import read_text
+from geoshot.model.catalogue.tables import read_text, tables_in
 from geoshot.model.catalogue.text import decode_text
 from geoshot.model.errors import InputError
 from geoshot.model.names import name_key
@@ -34,6 +34,9 @@ def read_catalogue(source: Source, options: ReadOptions | None = None) -> Catalo
     else:
         catalogue = _sort_photos(source, options)
     catalogue.notes[:0] = source.notes
+    for path in source.files:
+        if path.suffix.lower() == ".zip":
+            catalogue.skip(path, "A zip within a catalogue is not opened.")
     if not catalogue.entries and not any(listed.keep_empty for listed in catalogue.classes.values()):
         raise nothing_to_import(catalogue.notes)
     return catalogue
@@ -46,7 +49,7 @@ def nothing_to_import(notes: list[str]) -> InputError:
 def _sort_photos(source: Source, options: ReadOptions) -> Catalogue:
     photos = sorted(path for path in source.photos if {NEGATIVES, TEST_PHOTOS}.isdisjoint(path.parts))
     places = layouts.locate(photos, source.name)
-    texts = {path: read_text(source, path, options.encoding) for path in sorted(source.files) if is_table(path)}
+    texts = {path: read_text(source, path, options.encoding) for path in tables_in(source)}
     photo_tables = _photo_tables(texts, places, options)
     label_tables = _label_tables(photo_tables, places, options)
     metadata = Metadata()
@@ -87,14 +90,19 @@ def _photo_tables(
     photos = [place.path for place in places]
     by_name = PhotoFinder(photos)
     by_bare_name = PhotoFinder(photos, endings=False)
-    class_folders = {name_key(folder) for place in places for folder in place.folders if not names_storage(folder)}
     tables = {}
     for path, text in texts.items():
-        table = PhotoTable.parse(path, text, by_name, False, options.class_column)
-        # The numbers in a price list could pass for the bare names of photos such as cat/1.jpg.
-        if table is None and not labels.table_of_classes(path, text, lambda cell: name_key(cell) in class_folders):
-            table = PhotoTable.parse(path, text, by_bare_name, True, options.class_column)
-        if table is not None:
+        if table := PhotoTable.parse(path, text, by_name, False, options.class_column):
+            tables[path] = table
+
+    # The numbers in a price list could pass for the bare names of photos such as cat/1.jpg.
+    class_keys = {name_key(folder) for place in places for folder in place.folders if not names_storage(folder)}
+    if options.class_from in (None, "table"):
+        class_keys.update(name_key(name) for table in tables.values() for name in table.class_names())
+    for path in sorted(texts.keys() - tables.keys()):
+        if labels.table_of_classes(path, texts[path], lambda cell: name_key(cell) in class_keys):
+            continue
+        if table := PhotoTable.parse(path, texts[path], by_bare_name, True, options.class_column):
             tables[path] = table
     return tables
 

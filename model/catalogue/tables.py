@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import PurePosixPath
 
+from geoshot.model.catalogue.filenames import PHOTO_ENDINGS, is_table
 from geoshot.model.catalogue.sources import Source
 from geoshot.model.catalogue.text import decode_text, wrong_encoding
 from geoshot.model.errors import InputError, LimitError
@@ -27,12 +28,19 @@ _SEPARATORS = ",;\t|"
 _LARGEST_MB = 64
 # So many rows are enough to tell which separator a table has.
 _SAMPLE_ROWS = 500
+_SAMPLE_BYTES = 4000
+_PHOTO_BESIDE_A_TAB = re.compile(rf'{PHOTO_ENDINGS}"?\t|\t[^\r\n]*{PHOTO_ENDINGS}"?\r?$'.encode(), re.I | re.M)
+# Exports write ="007" to keep a spreadsheet from taking it for a number.
+_FORCED_TEXT = re.compile(r'^="([^"]*)"$')
 
 
 @dataclass(frozen=True)
 class Row:
     line: int
     cells: list[str]
+
+    def only(self, column: int) -> "Row":
+        return Row(self.line, [cell if index == column else "" for index, cell in enumerate(self.cells)])
 
 
 @dataclass(frozen=True)
@@ -58,6 +66,21 @@ class Table:
 def heading_key(heading: str) -> str:
     """What `Class Name`, `class_name` and `classname` have in common."""
     return re.sub(r"[\W_]", "", heading.casefold())
+
+
+def tables_in(source: Source) -> list[PurePosixPath]:
+    return sorted(path for path in source.files if is_table(path) or _is_tabbed_text(source, path))
+
+
+def _is_tabbed_text(source: Source, path: PurePosixPath) -> bool:
+    """Excel gives a table with tabs the ending .txt. A read-me has it too, in whatever encoding, so look at bytes."""
+    if path.suffix.lower() != ".txt":
+        return False
+    try:
+        start = b"" if source.size(path) > _LARGEST_MB * 1e6 else source.read(path)[:_SAMPLE_BYTES]
+    except InputError:
+        return False
+    return bool(_PHOTO_BESIDE_A_TAB.search(start.replace(b"\0", b"")))
 
 
 def read_text(source: Source, path: PurePosixPath, encoding: str) -> str:
@@ -97,13 +120,14 @@ def _lenient_rows(text: str, separator: str) -> list[list[str]]:
         return []
 
 
-def _fit(text: str, separator: str, is_subject: Callable[[str], bool]) -> tuple[int, int]:
+def _fit(text: str, separator: str, is_subject: Callable[[str], bool]) -> tuple[int, int, int]:
     """The right separator sets the subjects apart, and gives the rows one width. The comma in 1,95 may do the last."""
     sample = "".join(islice(io.StringIO(text, newline=""), _SAMPLE_ROWS))
     rows = [cells for cells in _lenient_rows(sample, separator) if len(cells) > 1]
     with_subject = sum(any(is_subject(cell.strip()) for cell in cells) for cells in rows)
     widths = Counter(len(cells) for cells in rows)
-    return with_subject, max(widths.values(), default=0)
+    [(width, rows_of_that_width)] = widths.most_common(1) or [(0, 0)]
+    return with_subject, rows_of_that_width, width
 
 
 def _rows(path: PurePosixPath, text: str, separator: str) -> list[Row]:
@@ -113,7 +137,7 @@ def _rows(path: PurePosixPath, text: str, separator: str) -> list[Row]:
     line = 1
     try:
         for cells in reader:
-            rows.append(Row(line, [cell.strip() for cell in cells]))
+            rows.append(Row(line, [_FORCED_TEXT.sub(r"\1", cell.strip()) for cell in cells]))
             line = reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"Line {line} of {path} has a quote that does not close at a cell's end ({error}).") from None
@@ -133,11 +157,11 @@ def _header(rows: list[Row], is_subject: Callable[[str], bool]) -> Row | None:
     return max(reversed(above_data), key=_likeness_to_header, default=None)
 
 
-def _likeness_to_header(row: Row) -> tuple[int, bool]:
+def _likeness_to_header(row: Row) -> tuple[int, int, bool]:
     keys = [heading_key(cell) for cell in row.cells]
     known = [key for key in keys if PHOTO_HEADING.fullmatch(key) or any(key in group for group in CLASS_HEADINGS)]
     has_number = any(re.fullmatch(r"[\d.,]+", cell) for cell in row.cells)
-    return len(known), not has_number
+    return len(known), _filled(row.cells), not has_number
 
 
 def _fitted(path: PurePosixPath, row: Row, width: int) -> Row:

@@ -62,7 +62,7 @@ def metadata(catalogue):
         ("mug/IMG_001.jpg|mug/IMG_002.jpg|mug/more/3.jpg", None, {"mug": 3}),
         ("mug/Front.jpg|mug/Back.jpg", None, {"mug": 2}),
         ("train/1.jpg|car/old/1.jpg|license/1.jpg", None, {"train": 1, "car": 1, "license": 1}),
-        ("set/Train/a/1.jpg|set/valid/A/2.jpg|set/test_set/b/3.jpg", None, {"a": 2, "b": 1}),
+        ("set/Train/a/1.jpg|set/valid/a/2.jpg|set/test_set/b/3.jpg", None, {"a": 2, "b": 1}),
         ("train/images/a/1.jpg|train/images/b/1.jpg|val/images/b/2.jpg", None, {"a": 1, "b": 2}),
         ("Crème/1.jpg|Cre\u0300me/2.jpg|b/3.jpg", None, {"Crème": 2, "b": 1}),
         ("Fruit/Apple/1.jpg|Fruit/Pear/2.jpg|Bread/3.jpg", "parent", {"Apple": 1, "Pear": 1, "Bread": 1}),
@@ -116,6 +116,13 @@ def test_folders_of_one_name_on_two_shelves_are_reported():
     assert "Fruit/Apple, Juice/Apple" in note
 
 
+@pytest.mark.parametrize("tables", [{}, {"t.csv": "file,label\n1.jpg,a\n2.jpg,A\n3.jpg,A\n"}])
+def test_spellings_of_one_class_in_two_splits_or_in_rows_are_joined_and_reported(tables):
+    catalogue = read("train/a/1.jpg|val/A/2.jpg|val/A/3.jpg", tables)
+    assert counts(catalogue) == {"a": 3}
+    assert catalogue.notes == ["'A' counts as 'a', since class names ignore letter case"]
+
+
 def test_a_folder_of_nothing_but_photos_is_one_class(tmp_path):
     folder = written(tmp_path / "Oat milk", files_of("1.jpg|2.jpg"))
     assert counts(read_catalogue(open_source(folder))) == {"Oat milk": 2}
@@ -134,17 +141,24 @@ def test_empty_folders_and_loose_photos_are_reported_and_circles_are_not_followe
     "table",
     [
         "filename,label\n1.jpg,Oat milk\n2.jpg,Oat milk\n3.jpg,Crème\n",
-        "label\tpath\rOat milk\timages/1.jpg\roat MILK\t./images/2.jpg\rCrème\tIMAGES/3.JPG",
+        "label\tpath\rOat milk\timages/1.jpg\rOat milk\t./images/2.jpg\rCrème\tIMAGES/3.JPG",
         '\ufeffsep=;\r\nRange, autumn;\r\n;\r\n"Class Name";"File"\r\n Oat milk ;images\\1.jpg\r\n;\r\n'
         '"Oat milk";2.JPG\r\nCrème;C:\\Users\\me\\3.jpg\r\n',
         "Name:,Autumn range\nimage,class\n1.jpg,Oat milk\n2.jpg,Oat milk\nimage,class\n3.jpg,Crème\n",
         "1.jpg,Oat milk\n2.jpg,Oat milk\n3.jpg,Crème\n",
+        'file,label\n1.jpg,"Oat \r\nmilk"\n2.jpg,Oat milk\n3.jpg,Crème\n',
         "Datei;Klasse\n1.jpg;Oat\xa0milk\n2.jpg;Oat milk\n3.jpg;Crème\n",
         ",file,Sorte\n0,1.jpg,Oat milk\n1,2.jpg,Oat milk\n2,3.jpg,Crème\n",
         "id,breed\n1,Oat milk\n2,Oat milk\n3,Crème\n",
         "filename, Crème, Oat milk\n1.jpg, 0, 1\n2.jpg, 0, 1\n3.jpg, 1, 0\n",
         "image_id;Crème;Oat milk\n1;;x\n2;;x\n3;x;\n",
         "product,image 1,image 2\nOat milk,1.jpg,2.jpg\nCrème,3.jpg,\n",
+        'Name,Images\nOat milk,"images/1.jpg, images/2.jpg"\nCrème,3.jpg\n',
+        "Name,Images\nOat milk,https://a.example/1.jpg?v=1|https://a.example/%32.jpg\nCrème,https://a.example/3.jpg#x\n",
+        "Range;\nOat milk;Crème\n1.jpg;3.jpg\n2.jpg;\n",
+        "Range;autumn;\nDatei;Oat milk;Crème\n1.jpg;Y;N\n2.jpg;Y;N\n3.jpg;N;Y\n",
+        'file,label\n1.jpg,="Oat milk"\n2.jpg,Oat milk\n3.jpg,Crème\n',
+        "TRAIN,gs://b/1.jpg,Oat milk\nTEST,gs://b/2.jpg,Oat milk\nVALIDATION,gs://b/3.jpg,Crème\n",
     ],
 )
 def test_a_table_gives_the_same_classes_however_it_was_saved(table):
@@ -183,6 +197,25 @@ def test_a_price_list_describes_the_classes_of_any_layout(photos, table, class_f
     assert metadata(catalogue) == {"Oat milk": {"sku": "1"}, "Crème": {"sku": "2"}}
 
 
+def test_the_numbers_of_a_price_list_are_not_taken_for_photos():
+    tables = {"labels.csv": "file,label\n1.jpg,a\n2.jpg,a\n3.jpg,b\n", "prices.csv": "product,price\na,3\nb,1\n"}
+    catalogue = read(FLAT, tables)
+    assert counts(catalogue) == {"a": 2, "b": 1}
+    assert metadata(catalogue) == {"a": {"price": "3"}, "b": {"price": "1"}}
+
+
+def test_a_comma_in_every_row_is_not_taken_for_the_separator():
+    catalogue = read("1.jpg", {"t.csv": "Product;Price, EUR;Photo\na;1,95;1.jpg\n"})
+    assert metadata(catalogue) == {"a": {"Price, EUR": "1,95"}}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_text_file_is_a_table_only_if_it_has_photos_between_tabs(encoding):
+    table = "label\tfile\r\nOat milk\t1.jpg\r\nOat milk\t2.jpg\r\nCrème\t3.jpg\r\n".encode(encoding)
+    catalogue = read(FLAT, {"range.txt": table, "notes.txt": b"\tCr\xe8me is in 3.jpg."}, encoding=encoding)
+    assert (counts(catalogue), catalogue.notes) == (TWO_CLASSES, [])
+
+
 def test_each_split_may_have_its_own_table_and_the_same_file_names():
     tables = {"train/_classes.csv": "filename,a,b\n1.jpg,1,0\n", "valid/_classes.csv": "filename,a,b\n1.jpg,0,1\n"}
     entries = read("train/1.jpg|valid/1.jpg", tables).entries
@@ -212,6 +245,9 @@ def test_a_row_without_a_class_can_give_a_photo_of_no_class():
         ("cat/1.jpg|cat/2.jpg|dog/3.jpg", "file,author\n1.jpg,Al\n2.jpg,Bo\n3.jpg,Al\n", "class_from"),
         (FLAT, "file,label,class\n1.jpg,a,b\n", "class_column"),
         (FLAT, "Datei,Ware,Regal\n1.jpg,a,b\n", "class_column"),
+        (FLAT, "file,a,A\n1.jpg,1,0\n2.jpg,0,1\n", "letter case"),
+        (FLAT, "file,product,sku\n1.jpg,,7\n", "It has no class"),
+        (FLAT, "front,back\n1.jpg,2.jpg\n", "class_column"),
         (FLAT, "file,price\n1.jpg,1.95\n", "class_column"),
         (FLAT, "file,label\n1.jpg,Milk, whole\n", "Line 2 .* more cells"),
         (FLAT, 'file,label\n1.jpg,"Milk\n2.jpg,Cream\n', "Line 2 .* quote"),
