@@ -7,7 +7,8 @@ from typer import Option
 
 from geoshot.app.cli.options import Config, DataDir
 from geoshot.app.cli.remote.options import Key, Paths, Project, Url, client_from, photos_in
-from geoshot.app.process.terminal import as_text, note
+from geoshot.app.cli.remote.printing import say
+from geoshot.app.process.terminal import note
 from geoshot.model.errors import InputError
 
 
@@ -42,6 +43,6 @@ def predict(
             note(f"{photo}: {result.error}")
         else:
             label = "(unknown)" if result.label is None else result.label
-            print(as_text(str(photo)), as_text(label), f"{result.confidence:.3f}", sep="\t")
+            say(str(photo), label, f"{result.confidence:.3f}")
     if failed:
         raise InputError(f"{failed} of the files could not be read.")

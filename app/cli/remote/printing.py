@@ -1,5 +1,6 @@
 """What the commands for a running server print. Results go to standard output, and the rest to standard error."""
 
+import sys
 from typing import TYPE_CHECKING
 
 from geoshot.app.process.terminal import as_text, progress_display
@@ -9,8 +10,11 @@ if TYPE_CHECKING:
     from geoshot.app.client.answers import Job
 
 
-def say(line: str) -> None:
-    print(as_text(line), flush=True)
+def say(*cells: str) -> None:
+    """A nightly job's log may be in an encoding that lacks a name's letters, which is no reason to fail."""
+    line = "\t".join(map(as_text, cells))
+    encoding = sys.stdout.encoding
+    print(line.encode(encoding, errors="backslashreplace").decode(encoding), flush=True)
 
 
 def follow(client: "Client", job: "Job", wait: bool) -> None:

@@ -11,6 +11,7 @@ import pytest
 
 from geoshot import ApiError, Client
 from geoshot.app.cli.remote.options import client_from
+from geoshot.app.cli.remote.printing import say
 from geoshot.app.client import digests
 from geoshot.app.client.answers import Unreadable
 from geoshot.model.catalogue.sources import FolderSource
@@ -59,6 +60,12 @@ def test_a_server_that_is_not_there_is_named():
     with pytest.raises(ApiError, match=f"Cannot reach http://127.0.0.1:{port}") as raised:
         Client(f"127.0.0.1:{port}", "key").classes()
     assert raised.value.status is None
+
+
+def test_a_name_is_printed_even_where_the_output_lacks_its_letters(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    say("Crème", "牛\n")
+    assert sys.stdout.buffer.getvalue() == b"Cr\xe8me\t\\u725b\\n\n"
 
 
 def test_a_file_is_read_again_only_once_it_has_changed(tmp_path, monkeypatch):
