@@ -1,7 +1,7 @@
 """What a version stores: the novel top, and a record of each class and shot. Reading it needs no torch."""
 
-from dataclasses import dataclass, field, fields
-from typing import Any, Literal
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -80,12 +80,15 @@ class ShotRecords:
 
 
 class TrainingRecord(BaseModel):
+    """How the version was made. The defaults also stand in for what a file of format 1 does not say."""
+
     model_config = ConfigDict(frozen=True)
 
     format: int = FORMAT_VERSION
     recipe: Recipe = Recipe()
     trained_shots: int = Field(default=0, description="How many shots the top was trained on")
     retraining_due: bool = Field(default=False, description="The top was kept to save time, and should be trained anew")
+    distance_kept: float = Field(default=1, description="How much of a left-out shot's distance whitening leaves")
 
 
 @dataclass(frozen=True)
@@ -102,9 +105,13 @@ class VersionWeights:
     top: Arrays = field(default_factory=dict)
     training: TrainingRecord = field(default_factory=TrainingRecord)
 
+    def due_for_retraining(self) -> Self:
+        return replace(self, training=self.training.model_copy(update={"retraining_due": True}))
+
     def to_bytes(self) -> bytes:
-        fit = self.training.model_copy(update={"format": FORMAT_VERSION})
-        tensors = {"directions": self.directions, "held_out": self.held_out, "fit": _bytes(fit.model_dump_json())}
+        """A safetensors file. That holds only numbers, so text is stored as its bytes, with one line for each row."""
+        training = self.training.model_copy(update={"format": FORMAT_VERSION})
+        tensors = {"directions": self.directions, "held_out": self.held_out, "fit": _bytes(training.model_dump_json())}
         tensors |= {f"top.{name}": array for name, array in self.top.items()}
         for prefix, table in (("classes", self.classes), ("shots", self.shots)):
             for name, column in vars(table).items():
@@ -113,11 +120,11 @@ class VersionWeights:
         return save({name: np.ascontiguousarray(array) for name, array in tensors.items()})
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> "VersionWeights":
+    def from_bytes(cls, data: bytes) -> Self:
         tensors = load(data)
-        fit = TrainingRecord.model_validate_json(tensors["fit"].tobytes())
-        if fit.format > FORMAT_VERSION:
-            raise InputError(f"This version has format {fit.format}, which needs a newer geoshot.")
+        training = TrainingRecord.model_validate_json(tensors["fit"].tobytes())
+        if training.format > FORMAT_VERSION:
+            raise InputError(f"This version has format {training.format}, which needs a newer geoshot.")
 
         def table(prefix: str, kind: Any) -> Any:
             columns = (tensors[f"{prefix}.{column.name}"] for column in fields(kind))
@@ -126,25 +133,26 @@ class VersionWeights:
         classes = table("classes", ClassWeights)
         shots = table("shots", ShotRecords)
         top = {name.removeprefix("top."): array for name, array in tensors.items() if name.startswith("top.")}
-        return cls(classes, shots, tensors["directions"], tensors["held_out"], top, fit)
+        return cls(classes, shots, tensors["directions"], tensors["held_out"], top, training)
 
     @classmethod
-    def empty(cls, held_out: Floats, recipe: Recipe) -> "VersionWeights":
+    def empty(cls, held_out: Floats, recipe: Recipe) -> Self:
         width = held_out.shape[1]
-        text, flags = np.zeros(0, np.str_), np.zeros(0, np.bool_)
-        counts, numbers = np.zeros(0, np.int64), np.zeros(0, np.float32)
+        text = np.zeros(0, np.str_)
+        flags = np.zeros(0, np.bool_)
         vectors = np.zeros((0, width), np.float32)
         halves = vectors.astype(np.float16)
-        classes = ClassWeights(text, flags, counts, vectors, vectors, numbers)
+        classes = ClassWeights(text, flags, np.zeros(0, np.int64), vectors, vectors, np.zeros(0, np.float32))
         records = ShotRecords(text, text, halves, halves, flags, text)
         return cls(classes, records, np.zeros((width, 0), np.float32), held_out, training=TrainingRecord(recipe=recipe))
 
 
-def rows_of(table: Any, rows: Any) -> Any:
-    return type(table)(*(getattr(table, column.name)[rows] for column in fields(table)))
+def rows_of[Table: (ClassWeights, ShotRecords)](table: Table, rows: Any) -> Table:
+    """`rows` is anything that indexes an array."""
+    return type(table)(*(column[rows] for column in vars(table).values()))
 
 
-def joined(*tables: Any) -> Any:
+def joined[Table: (ClassWeights, ShotRecords)](*tables: Table) -> Table:
     columns = (np.concatenate([getattr(table, column.name) for table in tables]) for column in fields(tables[0]))
     return type(tables[0])(*columns)
 

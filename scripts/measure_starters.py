@@ -1,4 +1,4 @@
-"""Measures what `training/starter.py` assumes of each starter network before a project has shots of its own.
+"""Measures what `training/stage1/starter.py` assumes of each starter network before a project has shots of its own.
 
 usage: python scripts/measure_starters.py CLASSES EVERYDAY_PHOTOS CACHE_DIR
 
@@ -12,16 +12,18 @@ from pathlib import Path
 import numpy as np
 from timm.data.imagenet_info import ImageNetInfo
 
-from geoshot.app.cli.offline.work import open_base
+from geoshot.app.cli.offline.bases import open_base
 from geoshot.app.settings import Settings
-from geoshot.model.scoring.initial import centres_of, cohesions_of
+from geoshot.model.centres import class_centres
+from geoshot.model.scoring.initial import cohesions_of
 from geoshot.model.starters import STARTER_BACKBONES
-from geoshot.model.vectors import log_sum_exp, unit
-from geoshot.training.data.activations import features_of
+from geoshot.model.vectors import log_sum_exp
 from geoshot.training.data.datasets import load_dataset, load_unlabelled
 
-# Of the everyday photos: the share that may count as near so large a catalogue, and the share left without a label.
-NEAR_SHARE, UNKNOWN_SHARE = 0.04, 0.01
+# The share of the everyday photos that may count as near so large a catalogue.
+NEAR_SHARE = 0.04
+# The share of them that may be left without a label.
+UNKNOWN_SHARE = 0.01
 PHOTOS_PER_CLASS = 8
 
 
@@ -31,18 +33,17 @@ def likeliest_scale(scores, columns):
     return scales[np.argmin([(log_sum_exp(scale * scores)[:, 0] - scale * own).sum() for scale in scales])]
 
 
-def measure(enroller, products, everyday):
-    def features(shots):
-        return unit(features_of(enroller.encoder.encode(shots), enroller.top))
-
+def measure(base, enroller, products, everyday):
+    encoder = enroller.encoder
+    top = encoder.runtime.open_top(base.arrays("top"))
     names, labels = np.unique([shot.label for shot in products], return_inverse=True)
     random = np.random.default_rng(0)
     rows = np.concatenate(
         [random.permutation(np.flatnonzero(labels == n))[:PHOTOS_PER_CLASS] for n in range(len(names))]
     )
-    product_features = features([products[row] for row in rows])
-    everyday_features = features(everyday)
-    nearness = (everyday_features @ centres_of(product_features, labels[rows]).T).max(1)
+    [product_features] = encoder.features([products[row] for row in rows], [top])
+    [everyday_features] = encoder.features(everyday, [top])
+    nearness = (everyday_features @ class_centres(product_features, labels[rows]).T).max(1)
     scores = everyday_features @ enroller.base_classes.weights.T
     ids = ImageNetInfo().label_names()
     columns = [ids.index(Path(shot.id).name.partition("_")[0]) for shot in everyday]
@@ -58,6 +59,6 @@ def measure(enroller, products, everyday):
 if __name__ == "__main__":
     classes, photos, cache = map(Path, sys.argv[1:])
     for backbone in STARTER_BACKBONES:
-        with open_base(Settings(backbone=backbone), "imagenet", cache) as (_, enroller):
-            figures = measure(enroller, load_dataset(classes).train, load_unlabelled(photos))
+        with open_base(Settings(backbone=backbone), "imagenet", cache) as (base, enroller):
+            figures = measure(base, enroller, load_dataset(classes).train, load_unlabelled(photos))
         print(backbone, *(f"{name}={value:.3g}" for name, value in figures.items()))

@@ -8,6 +8,8 @@ from geoshot.model.vectors import Floats, log_sum_exp
 
 
 class Calibration(BaseModel):
+    """Part of a base's header. A starter's comes from `scripts/measure_starters.py`."""
+
     model_config = ConfigDict(frozen=True)
 
     scale: float = Field(gt=0, description="Turns base scores into logits whose softmax is an honest probability")
@@ -22,13 +24,15 @@ class Calibration(BaseModel):
 def calibrate_base(weights: Floats, known: Floats, labels: NDArray[np.int64], unrelated: Floats) -> Calibration:
     """From unit features of held-out images with their `labels`, and of `unrelated` photos."""
     cosines = known @ weights.T
-    own = float(cosines[np.arange(len(labels)), labels].mean().clip(0.2, 0.99))
-    low = float(np.quantile(cosines.max(1), 0.05))
-    foreign = float((unrelated @ weights.T).max(1).mean())
-    # Between the two, as later photos stray further than held-out ones do; but never among the known.
-    threshold = max(0.01, min((low + foreign) / 2, 0.85 * low))
+    lowest_known = float(np.quantile(cosines.max(1), 0.05))
+    usual_unrelated = float((unrelated @ weights.T).max(1).mean())
+    # Later photos stray further than held-out ones do, so the threshold lies halfway down to the unrelated photos.
+    # It keeps some distance from the known ones even if the unrelated score as high.
+    threshold = max(0.01, min((lowest_known + usual_unrelated) / 2, 0.85 * lowest_known))
+    # Two images stray from their class's weight independently, so their cosine is about the square of this one.
+    with_own_weight = float(cosines[np.arange(len(labels)), labels].mean().clip(0.2, 0.99))
     with_unknown = np.pad(cosines, ((0, 0), (0, 1)), constant_values=threshold)
-    return Calibration(scale=fit_scale(with_unknown, labels), threshold=threshold, cohesion=own**2)
+    return Calibration(scale=fit_scale(with_unknown, labels), threshold=threshold, cohesion=with_own_weight**2)
 
 
 def fit_scale(scores: Floats, labels: NDArray[np.int64]) -> float:
@@ -39,4 +43,5 @@ def fit_scale(scores: Floats, labels: NDArray[np.int64]) -> float:
     scales = np.geomspace(4, 100, 60)
     own = scores[np.arange(len(labels)), labels]
     surprise = np.array([(log_sum_exp(scale * scores)[:, 0] - scale * own).sum() for scale in scales])
-    return float(scales[np.argmin(surprise + (np.log(scales / 25) / 0.2) ** 2 / 2)])
+    prior_surprise = (np.log(scales / 25) / 0.2) ** 2 / 2
+    return float(scales[np.argmin(surprise + prior_surprise)])

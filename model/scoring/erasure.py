@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from geoshot.model.scoring.initial import centres_of, cohesions_of
+from geoshot.model.centres import class_centres
+from geoshot.model.scoring.initial import cohesions_of
 from geoshot.model.vectors import whiten
-from geoshot.model.version import ClassWeights, ShotRecords, VersionWeights, rows_of
+from geoshot.model.version import VersionWeights, rows_of
 
 
 def without_shots(weights: VersionWeights, shot_ids: Collection[str]) -> VersionWeights:
@@ -22,20 +23,19 @@ def without_shots(weights: VersionWeights, shot_ids: Collection[str]) -> Version
     if is_erased.all():
         return VersionWeights.empty(weights.held_out, weights.training.recipe)
 
-    records: ShotRecords = rows_of(weights.shots, ~is_erased)
+    records = rows_of(weights.shots, ~is_erased)
     is_gone = ~np.isin(weights.classes.ids, records.groups)
-    classes: ClassWeights = rows_of(weights.classes, ~is_gone)  # A copy, so its rows can be written below.
+    classes = rows_of(weights.classes, ~is_gone)  # A copy, so its rows can be written below.
     for row in np.flatnonzero(np.isin(classes.ids, weights.shots.groups[is_erased])):
-        own: ShotRecords = rows_of(records, records.groups == classes.ids[row])
+        own = rows_of(records, records.groups == classes.ids[row])
         before = own.before.astype(np.float32)
         labels = np.zeros(len(before), np.int64)
         classes.shots[row] = len(before)
-        classes.weights[row] = centres_of(own.after.astype(np.float32), labels)[0]
-        classes.prototypes[row] = centres_of(whiten(before, weights.directions), labels)[0]
+        classes.weights[row] = class_centres(own.after.astype(np.float32), labels)[0]
+        classes.prototypes[row] = class_centres(whiten(before, weights.directions), labels)[0]
         classes.cohesion[row] = cohesions_of(before, labels)[0]
 
     tested = records.tested & np.isin(records.groups, classes.ids[classes.shots > 1])
     keeps_result = tested & ~np.isin(records.taken_for, weights.classes.ids[is_gone])
     records = replace(records, tested=tested, taken_for=np.where(keeps_result, records.taken_for, ""))
-    training = weights.training.model_copy(update={"retraining_due": True})
-    return replace(weights, classes=classes, shots=records, training=training)
+    return replace(weights, classes=classes, shots=records).due_for_retraining()

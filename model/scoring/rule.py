@@ -56,7 +56,7 @@ class BaseStream:
 
     def score(self, features: Any, xp: Any = np) -> Scores:
         scores = features @ self.weights.T
-        unknown = 0 * features[:, :1] + self.calibration.threshold
+        unknown = 0 * features[:, :1] + self.calibration.threshold  # "None of them" competes as one more class.
         logits = self.calibration.scale * xp.concatenate([scores, unknown], axis=1)
         return Scores(scores / self.lengths, scores, softmax(logits, xp)[:, :-1])
 
@@ -93,6 +93,7 @@ class Radii:
     steepness: float
 
     def nearness(self, base_features: Any) -> Any:
+        """The cosine with each class's mean, by the whitened base top."""
         return unit(whiten(base_features, self.whitening)) @ self.prototypes.T
 
     def log_probabilities(self, nearness: Any, novel_features: Any, xp: Any = np) -> Any:
@@ -120,7 +121,7 @@ class NovelStream:
         probabilities = xp.exp(log_probabilities)
         threshold = self.calibration.threshold
         above = (1 - threshold) * (2 * xp.clip(probabilities, None, _SUREST) - 1)
-        # By logarithms, which keep the unlikely classes in order.
+        # Tiny probabilities would all round to the same score. Their logarithms keep them in order.
         below = (log_probabilities + math.log(2)) / self.calibration.scale
         scores = threshold + xp.where(probabilities >= 0.5, above, below)
         return Scores(cosines[:, :classes], scores, probabilities), nearness
@@ -134,6 +135,7 @@ class Border:
     head_start: float
 
     def lead(self, novel_cosines: Any, novel_features: Any, xp: Any = np) -> Any:
+        """How far the best novel class is ahead of the best base class."""
         return _best(novel_cosines, xp) + self.head_start - _best(novel_features @ self.weights.T, xp)
 
 
@@ -173,11 +175,13 @@ class CalibratedScorer:
 
         # Where both streams name the same label they have nothing to settle, and the surer one answers.
         is_best = xp.concatenate([base.scores >= base_best, novel.scores >= novel_best], axis=1)
-        agreed = is_best & is_best[:, self.partners] & (self.partners != xp.arange(len(self.partners)))
+        has_partner = self.partners != xp.arange(len(self.partners))
+        agreed = is_best & is_best[:, self.partners] & has_partner
         own_scores = xp.concatenate([base.scores, novel.scores], axis=1)
         scores = xp.concatenate([base.scores - base_drop, novel.scores - novel_drop], axis=1)
         scores = xp.where(agreed, own_scores, scores)
-        novel_share = xp.where(agreed.any(1)[:, None], 1.0 * (novel_best > base_best), novel_share)
+        all_or_nothing = xp.where(novel_best > base_best, xp.ones_like(lead), xp.zeros_like(lead))
+        novel_share = xp.where(agreed.any(1)[:, None], all_or_nothing, novel_share)
 
         shares = [(1 - novel_share) * base.probabilities, novel_share * novel.probabilities]
         probabilities = pooled_by_label(xp.concatenate(shares, axis=1), scores, self.partners, xp)
@@ -201,6 +205,7 @@ def softmax(logits: Any, xp: Any = np) -> Any:
 
 
 def log_sigmoid(values: Any, xp: Any = np) -> Any:
+    """In a form that overflows for no value."""
     return xp.clip(values, None, 0) - xp.log(1 + xp.exp(-xp.abs(values)))
 
 

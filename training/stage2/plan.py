@@ -1,11 +1,11 @@
 """Decides what one job trains on, where it starts and how long it takes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from geoshot.model.scoring.erasure import without_shots
 from geoshot.model.scoring.initial import group_shots
 from geoshot.model.version import Recipe, Shot, VersionWeights
-from geoshot.model.views import VIEWS_PER_CLASS, views_per_shot
+from geoshot.training.data.augmentation import VIEWS_PER_CLASS, views_per_shot
 
 # With more classes than this, training takes long enough that new shots should not wait for it.
 LARGE_PROJECT = 96
@@ -62,7 +62,7 @@ def make_plan(shots: list[Shot], previous: VersionWeights | None, recipe: Recipe
     corrected = not changed.keys().isdisjoint(known.values())
     grew_much = len(shots) > (1 + _SMALL_GROWTH) * previous.training.trained_shots
     if corrected or grew_much:
-        previous = replace(previous, training=previous.training.model_copy(update={"retraining_due": True}))
+        previous = previous.due_for_retraining()
     return Plan(changed, previous, 0, views_per_class)
 
 

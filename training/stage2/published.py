@@ -15,7 +15,10 @@ _MARGINS = {"c64f": 0.6, "c64f-dropout": 0.6, "resnet-s": 0.6, "resnet10": 0.4, 
 
 def published_rates(backbone: str, shots_per_class: float) -> Rates | None:
     """None for a network that the paper did not use."""
-    return _RATES[backbone][shots_per_class >= 2] if backbone in _RATES else None
+    if backbone not in _RATES:
+        return None
+    for_one_shot, for_more = _RATES[backbone]
+    return for_one_shot if shots_per_class < 2 else for_more
 
 
 def published_margin(backbone: str) -> float | None:

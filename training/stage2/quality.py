@@ -1,21 +1,15 @@
 """Measures a version on all of its shots, from the features that it records for them."""
 
-from dataclasses import replace
-
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from geoshot.model.scoring.base_classes import BaseClasses
 from geoshot.model.scoring.fitting import make_scorer
-from geoshot.model.scoring.initial import centres_of, cohesions_of
 from geoshot.model.scoring.rule import is_known
-from geoshot.model.vectors import Floats, whiten
-from geoshot.model.version import ShotRecords, VersionWeights
+from geoshot.model.vectors import Floats
+from geoshot.model.version import VersionWeights
 from geoshot.training.stage2.reporting import Reporter
-from geoshot.training.whitening import whitening_directions
 
-_FOLDS = 3
 # Fine-tuning may cost this share of the shots and anchors: a mislabelled shot or two must not veto it.
 _TOLERANCE = 0.02
 
@@ -37,27 +31,6 @@ def passes_check(base: BaseClasses, tuned: VersionWeights, initial: VersionWeigh
     return bool(lost_shots <= _TOLERANCE and lost_anchors <= _TOLERANCE + one_anchor and not lost_a_class)
 
 
-def cross_validated(base: BaseClasses, novel: VersionWeights, reporter: Reporter) -> ShotRecords:
-    """The version's records, with what each shot was taken for while a third of its class was left out.
-
-    Only the base top is used, as the novel top has seen every shot.
-    """
-    labels = _class_numbers(novel)
-    features = novel.shots.before.astype(np.float32)
-    sizes = np.bincount(labels)
-    places = np.arange(len(labels)) - (np.cumsum(sizes) - sizes)[labels]
-    tested = sizes[labels] > 1
-    taken_for = np.full(len(labels), "", object)
-    for fold in range(_FOLDS):
-        left_out = tested & (places % _FOLDS == fold)
-        if left_out.any():
-            trial = _from_means(base, novel, features[~left_out], labels[~left_out])
-            asked = features[left_out]
-            best, known = _answers(base, trial, asked, asked, reporter)
-            taken_for[left_out] = np.where(known, best, "")
-    return replace(novel.shots, tested=tested, taken_for=taken_for.astype(np.str_))
-
-
 def anchors_changed(base: BaseClasses, novel: VersionWeights) -> float | None:
     """The share of held-out anchors whose best label is no longer the one that the base gives them."""
     if base.is_starter:
@@ -69,7 +42,7 @@ def anchors_changed(base: BaseClasses, novel: VersionWeights) -> float | None:
 
 
 def recall_by_class(novel: VersionWeights) -> dict[str, float | None]:
-    """None for a class of one shot."""
+    """The share of each class's shots that got its name while left out. None for a class of one shot."""
     shots = novel.shots
     groups, numbers = np.unique(shots.groups, return_inverse=True)
     tested = np.bincount(numbers, shots.tested, len(groups))
@@ -82,49 +55,31 @@ def recall_by_class(novel: VersionWeights) -> dict[str, float | None]:
     }
 
 
-def _class_numbers(novel: VersionWeights) -> NDArray[np.int64]:
+def class_numbers(novel: VersionWeights) -> NDArray[np.int64]:
     """Each shot's row among the classes. A job records its shots in the order of their classes."""
     return np.repeat(np.arange(len(novel.classes.ids)), novel.classes.shots)
 
 
-def _hits_by_class(base: BaseClasses, novel: VersionWeights, reporter: Reporter) -> NDArray[np.float64]:
-    shots = novel.shots
-    best, known = _answers(base, novel, shots.before.astype(np.float32), shots.after.astype(np.float32), reporter)
-    return np.bincount(_class_numbers(novel), known & (best == shots.groups)).astype(np.float64)
-
-
-def _from_means(
-    base: BaseClasses, novel: VersionWeights, features: Floats, labels: NDArray[np.int64]
-) -> VersionWeights:
-    """A version of the same classes, made from these features alone."""
-    directions = novel.directions
-    if count := directions.shape[1]:
-        directions = whitening_directions(torch.from_numpy(features), torch.from_numpy(labels), count).numpy()
-    classes = replace(
-        novel.classes,
-        shots=np.bincount(labels),
-        # Not whitened: a mislabelled shot would shrink the very direction that gives it away.
-        weights=centres_of(features, labels),
-        prototypes=centres_of(whiten(features, directions), labels),
-        cohesion=cohesions_of(features, labels),
-    )
-    return replace(novel, classes=classes, directions=directions, held_out=base.held_out)
-
-
-def _answers(
+def answers(
     base: BaseClasses, novel: VersionWeights, base_features: Floats, novel_features: Floats, reporter: Reporter
-) -> tuple[NDArray[np.str_], NDArray[np.bool_]]:
-    """Each row's best class id or base label, and whether it is known. A base label counts as its namesake class."""
+) -> NDArray[np.str_]:
+    """Each row's class id or base label, or an empty text for none. A base label counts as its namesake class."""
     names = [*base.header.labels, *novel.classes.ids[~novel.classes.negative]]
     for class_id, column in base.namesakes.items():
         names[column] = class_id
     if not names:
-        return np.full(len(base_features), ""), np.zeros(len(base_features), bool)
+        return np.full(len(base_features), "")
+    name_of_column = np.array(names)
     scorer = make_scorer(base, novel)
-    best = []
-    known = []
+    parts = []
     for rows in reporter.slices(len(base_features)):
         scores = scorer.score(base_features[rows], novel_features[rows]).scores
-        best.append(scores.argmax(1))
-        known.append(is_known(scores.max(1), scorer.calibration.threshold))
-    return np.array(names)[np.concatenate(best)], np.concatenate(known)
+        known = is_known(scores.max(1), scorer.calibration.threshold)
+        parts.append(np.where(known, name_of_column[scores.argmax(1)], ""))
+    return np.concatenate(parts)
+
+
+def _hits_by_class(base: BaseClasses, novel: VersionWeights, reporter: Reporter) -> NDArray[np.float64]:
+    shots = novel.shots
+    given = answers(base, novel, shots.before.astype(np.float32), shots.after.astype(np.float32), reporter)
+    return np.bincount(class_numbers(novel), given == shots.groups).astype(np.float64)

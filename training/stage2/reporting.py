@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from geoshot.training.data.datasets import Progress
+from geoshot.training.progress import Progress
 
 # No step of this many rows takes long, even with ten thousand classes.
 _ROWS_AT_ONCE = 500
