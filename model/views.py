@@ -1,8 +1,7 @@
 """A view is one way to turn a photo into the network's input. Serving needs only the plain one."""
 
 from dataclasses import dataclass, field
-from importlib import import_module
-from typing import Any, Protocol
+from typing import Protocol
 
 from PIL import Image
 
@@ -45,15 +44,3 @@ class PlainView:
 
 
 PLAIN = PlainView()
-
-
-def render(data: bytes, size: int, views: list[View]) -> list[Pixels]:
-    """Superseded by `View.render`."""
-    return [view.render(Photo(data, size)) for view in views]
-
-
-def __getattr__(name: str) -> Any:
-    """For the callers that have yet to import the random views from their new module."""
-    if name not in ("MIRRORED", "VIEWS_PER_CLASS", "training_views", "views_per_shot"):
-        raise AttributeError(name)
-    return getattr(import_module("geoshot.training.data.augmentation"), name)

@@ -94,10 +94,3 @@ class Activations:
         rows = torch.arange(len(self)) if rows is None else rows
         batch_size = _GPU_BATCH if self.tensor.is_cuda else _CPU_BATCH
         return torch.cat([top(self.take(batch)) for batch in rows.split(batch_size)])
-
-
-@torch.no_grad()
-def features_of(rows: Iterable[NDArray[Any]], top: Any) -> NDArray[np.float32]:
-    """Superseded by `Encoder.features`."""
-    batches = (torch.from_numpy(np.stack(batch)).to(top.centre.device).float() for batch in itertools.batched(rows, 32))
-    return torch.cat([top(batch) for batch in batches]).cpu().numpy()

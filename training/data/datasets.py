@@ -13,9 +13,7 @@ from geoshot.model.cores import usable_cores
 from geoshot.model.errors import InputError
 from geoshot.model.images import open_picture
 from geoshot.model.version import Shot
-from geoshot.training.progress import Progress as Progress
-from geoshot.training.progress import counted as counted
-from geoshot.training.progress import no_progress as no_progress
+from geoshot.training.progress import Progress, counted, no_progress
 
 # A check needs no detail, and a small picture decodes quickly.
 _CHECK_SIZE = 32

@@ -8,10 +8,7 @@ from geoshot.model.errors import InputError
 from geoshot.model.names import name_key
 from geoshot.model.scoring.initial import group_shots
 from geoshot.model.version import Shot
-from geoshot.training.evaluation.measuring import TestSet as TestSet
 from geoshot.training.evaluation.metrics import Metrics
-from geoshot.training.evaluation.metrics import calibration_error as calibration_error
-from geoshot.training.evaluation.metrics import estimate as estimate
 
 
 def draw_episodes(pool: list[Shot], base: Base, classes: int, shots: int, count: int, seed: int) -> list[list[Shot]]:

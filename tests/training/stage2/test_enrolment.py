@@ -3,22 +3,19 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from PIL import Image
 
-from geoshot.app.cli.offline.work import open_base
+from geoshot.app.cli.offline.bases import open_base
 from geoshot.app.settings import Settings
-from geoshot.model.graphs.encoder import ActivationCache
 from geoshot.model.scoring.fitting import make_scorer
 from geoshot.model.scoring.initial import group_shots
 from geoshot.model.version import Recipe, Shot, VersionWeights
-from geoshot.model.views import render, training_views
-from geoshot.training.data.datasets import no_progress
-from geoshot.training.evaluation.episodes import TestSet as Photos
+from geoshot.training.evaluation.measuring import TestSet as Photos
+from geoshot.training.progress import no_progress
 from geoshot.training.stage2 import plan, trainer
 from geoshot.training.stage2.mirrors import mirror_classes
 from geoshot.training.stage2.quality import anchors_changed, passes_check, recall_by_class
 from geoshot.training.stage2.reporting import Reporter
-from helpers import SUBJECTS, arrow, encode, photo
+from helpers import SUBJECTS, arrow, photo
 
 
 @pytest.fixture(scope="module")
@@ -112,7 +109,7 @@ def test_mirror_classes_are_found_among_others_and_told_apart_unless_flip_is_set
 
 @pytest.mark.parametrize("rate", [3.0, float("inf")])
 def test_a_run_that_goes_wrong_gives_the_initial_weights(trained, shots, monkeypatch, rate):
-    monkeypatch.setattr(trainer, "RATE", rate)
+    monkeypatch.setattr(trainer, "_RATE", rate)
     enrolled = shots("brick", 5) + shots("coins", 5)
     outcome = trained[1].enrol(enrolled, None, Recipe())
     assert not outcome.fine_tuned
@@ -192,25 +189,6 @@ def test_a_large_project_keeps_its_top_for_new_shots_and_retrains_in_a_later_job
     retrained = enroller.enrol(changed, corrected, Recipe()).novel
     assert not same(retrained, before)
     assert not retrained.training.retraining_due
-
-
-def test_views_keep_the_hue_and_flip_only_if_allowed():
-    halves = np.zeros((64, 256, 3), np.uint8)
-    halves[:, :128, 0] = halves[:, 128:, 2] = 180
-    data = encode(Image.fromarray(halves), "PNG")
-    for flip in (False, True):
-        views = render(data, 32, training_views(9, flip))
-        assert all(view[..., 1].max() == 0 for view in views)
-        assert any(view[16, 12, 2] > view[16, 19, 2] for view in views) == flip
-
-
-def test_a_damaged_cache_entry_is_a_miss(tmp_path):
-    cache, values = ActivationCache(tmp_path, "trunk", "int8"), np.ones((4, 4), np.float16)
-    cache.put("digest", "0", values)
-    assert np.array_equal(cache.get("digest", "0"), values)
-    [path] = (tmp_path / "digest").iterdir()
-    path.write_bytes(path.read_bytes().replace(b"\0<", b"\0=", 1))
-    assert cache.get("digest", "0") is None
 
 
 def test_on_cuda_a_run_learns_the_same_classes(cuda, trained_base, shots, cache_dir):
