@@ -72,7 +72,8 @@ class Runtime:
 
     def top_features(self, activations: NDArray[Any], top: Session) -> Floats:
         """Unit features [N, D] of cached activations."""
-        batches = (np.stack(batch, dtype=np.float32) for batch in batched(activations, _TOP_BATCH))
+        starts = range(0, len(activations), _TOP_BATCH)
+        batches = (np.asarray(activations[start : start + _TOP_BATCH], np.float32) for start in starts)
         by_batch = [top.run(["features"], {"activations": batch})[0] for batch in batches]
         features: Floats = unit(np.concatenate(by_batch))
         return features
