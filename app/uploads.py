@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from geoshot.app.process.terminal import as_text
 from geoshot.app.settings import Settings
+from geoshot.model.box import Box
 from geoshot.model.errors import InputError, LimitError
-from geoshot.model.images.box import Box
 
 _MAX_FILENAME_LENGTH = 255
 

@@ -9,8 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from safetensors.numpy import load, save
 
 from geoshot.model.base import Arrays
+from geoshot.model.box import Crop
 from geoshot.model.errors import InputError
-from geoshot.model.images.box import Crop
 from geoshot.model.vectors import Floats
 
 FORMAT_VERSION = 2

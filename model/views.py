@@ -5,8 +5,8 @@ from typing import Protocol
 
 from PIL import Image
 
+from geoshot.model.box import Box
 from geoshot.model.images import Pixels, open_picture, to_pixels
-from geoshot.model.images.box import Box
 
 
 @dataclass(frozen=True)

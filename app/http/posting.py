@@ -8,8 +8,8 @@ from geoshot.app.http.routes.common import uploads_of
 from geoshot.app.projects import pictures
 from geoshot.app.store.staging import Staged, Staging
 from geoshot.app.uploads import Upload
+from geoshot.model.box import Box
 from geoshot.model.errors import InputError
-from geoshot.model.images.box import Box
 
 _ERRORS_NAMED = 10
 

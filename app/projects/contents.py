@@ -8,7 +8,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from geoshot.app.store.tables import ClassRow, Hold, ShotRow, TestPhotoRow, crop_of
-from geoshot.model.images.box import Crop
+from geoshot.model.box import Crop
 from geoshot.model.version import Shot
 
 

@@ -5,10 +5,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from geoshot.app.settings import Settings
 from geoshot.app.uploads import Upload
+from geoshot.model.box import Box
 from geoshot.model.cores import usable_cores
 from geoshot.model.errors import LimitError
 from geoshot.model.images import measure
-from geoshot.model.images.box import Box
 from geoshot.model.images.budget import WORK_PER_FILE_BYTE, Lane
 
 # A pool starts its threads only when it is given work.

@@ -12,9 +12,9 @@ from geoshot.app.projects.lanes import in_lane
 from geoshot.app.settings import Settings
 from geoshot.app.store.caches import thumbnail_path
 from geoshot.app.uploads import Upload
+from geoshot.model.box import Box
 from geoshot.model.files import write_atomically
 from geoshot.model.images import open_picture, open_thumbnail
-from geoshot.model.images.box import Box
 
 # The size that lists show. It is the only one that is cached.
 THUMBNAIL = 256

@@ -24,7 +24,7 @@ from geoshot.app.store.database import OUTAGES, REQUEST_PATIENCE, in_batches, pa
 from geoshot.app.store.files import is_partial, post_marker, shot_file
 from geoshot.app.store.store import Store
 from geoshot.app.store.tables import PHOTO_TABLES, PostRow, new_id, now
-from geoshot.model.images.box import Box, Crop, digest_of_part
+from geoshot.model.box import Box, Crop, digest_of_part
 
 logger = logging.getLogger(__name__)
 

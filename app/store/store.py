@@ -16,8 +16,8 @@ from geoshot.app.store.database import Database
 from geoshot.app.store.files import OWNER_FILE, FileStore, base_file, has_digest, shot_file
 from geoshot.app.store.tables import BaseRow, DeploymentRow
 from geoshot.model.base import Base, read_base
+from geoshot.model.box import Crop
 from geoshot.model.errors import InputError
-from geoshot.model.images.box import Crop
 
 
 class Photo(Protocol):

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from sqlalchemy import JSON, DateTime, Dialect, ForeignKey, Index, MetaData, String, TypeDecorator, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
-from geoshot.model.images.box import Box, Crop
+from geoshot.model.box import Box, Crop
 from geoshot.model.version import Method
 
 JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]

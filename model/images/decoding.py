@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
+from geoshot.model.box import Box
 from geoshot.model.errors import InputError, LimitError
 from geoshot.model.images import jpeg, png, sources
-from geoshot.model.images.box import Box
 from geoshot.model.images.budget import WORK_PER_FILE_BYTE, Demand, Lane, memory_for
 from geoshot.model.images.regions import Size, block_of, cut, region_of, strip_rows
 from geoshot.model.images.sources import FORMATS, Source

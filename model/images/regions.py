@@ -4,8 +4,8 @@ import math
 
 from PIL import Image
 
+from geoshot.model.box import Box
 from geoshot.model.images import colour
-from geoshot.model.images.box import Box
 from geoshot.model.images.sources import Source
 
 type Size = tuple[int, int]

@@ -17,8 +17,8 @@ from geoshot.app.projects.lifecycle import DEFAULT
 from geoshot.app.serving.snapshot import Snapshot
 from geoshot.app.store.tables import ProjectRow, Scope
 from geoshot.app.uploads import ImageLimits, Upload
+from geoshot.model.box import MAX_BOXES, Box, parse_box
 from geoshot.model.errors import InputError
-from geoshot.model.images.box import MAX_BOXES, Box, parse_box
 from geoshot.model.names import clean_name
 
 

@@ -27,7 +27,7 @@ from geoshot.app.projects import pictures, shots, undo
 from geoshot.app.serving import listings
 from geoshot.app.store.store import Photo
 from geoshot.app.store.tables import JobRow, ShotRow, now
-from geoshot.model.images.box import Box
+from geoshot.model.box import Box
 
 router = APIRouter(tags=["shots"])
 

@@ -18,7 +18,7 @@ from geoshot.app.store.store import Store, file_of
 from geoshot.app.store.tables import ShotRow
 from geoshot.app.worker.check import Check
 from geoshot.app.worker.runner import Runner
-from geoshot.model.images.box import Box
+from geoshot.model.box import Box
 from helpers import encode
 from stack import swatch
 from stores import default, on_sqlite, rows, stored

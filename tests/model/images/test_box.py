@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
+from geoshot.model.box import Box, parse_box
 from geoshot.model.errors import InputError
 from geoshot.model.images import decode, decode_boxes, measure, open_thumbnail, upright_size
-from geoshot.model.images.box import Box, parse_box
 from helpers import encode, picture
 
 PHOTO = picture("coffee").resize((300, 200))
