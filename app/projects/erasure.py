@@ -13,13 +13,13 @@ from geoshot.app.projects import jobs, versions
 from geoshot.app.projects.contents import Contents, read_contents
 from geoshot.app.projects.transfer.uploads import sweep_uploads
 from geoshot.app.store import trash
-from geoshot.app.store.files import is_partial, version_file
+from geoshot.app.store.files import review_file, version_file
 from geoshot.app.store.store import Store
 from geoshot.app.store.tables import ErasureRow, JobRow, ProjectRow, ReviewRow, VersionRow, new_id, now
 from geoshot.model.scoring.erasure import without_shots
 
-# A half-written file that has not grown for this long was left by a crash.
-_WRITING = timedelta(seconds=20)
+# A file is written before its row. One that still has none after this long was left by a crash or an outage.
+_TIME_TO_GET_A_ROW = timedelta(seconds=20)
 
 
 def erase(store: Store) -> None:
@@ -29,10 +29,12 @@ def erase(store: Store) -> None:
         requests = _requests(store)
         for project_id in set(requests.values()):
             _erase_in(store, project_id)
-        _remove_stray_versions(store)
         sweep_uploads(store)
         trash.empty(store)
+        no_stray_is_left = _remove_strays(store)
         store.database.scrub()
+        if not no_stray_is_left:
+            return
         with store.database.write() as session:
             for request_id in requests:
                 session.execute(delete(ErasureRow).filter_by(id=request_id))
@@ -98,12 +100,16 @@ def _forget_names(session: Session, project_id: str) -> None:
             review.prediction = {"label": label if top and top[0]["label"] == label else None, "top": top}
 
 
-def _remove_stray_versions(store: Store) -> None:
-    """Files that no version and no running job names, such as those of a worker that was killed."""
-    files = list(store.files.listing("versions"))  # Before the rows, so that a new file is never taken for a stray.
+def _remove_strays(store: Store) -> bool:
+    """Versions and review photos that got no row, as when their writer was killed. False if some have to wait."""
+    # Before the rows, so that a new file is never taken for a stray.
+    files = dict([*store.files.listing("versions"), *store.files.listing("reviews")])
     with store.database.read() as session:
         attempts = session.scalars(select(JobRow.attempt).filter_by(status="running"))
         named = {version_file(attempt) for attempt in attempts if attempt}
         named.update(filter(None, session.scalars(select(VersionRow.file))))
-    being_written = {key for key, written in files if is_partial(key) and written > now() - _WRITING}
-    store.files.delete({key for key, _ in files} - named - being_written)
+        named.update(map(review_file, session.scalars(select(ReviewRow.id))))
+    strays = files.keys() - named
+    old_enough = {key for key in strays if files[key] < now() - _TIME_TO_GET_A_ROW}
+    store.files.delete(old_enough)
+    return old_enough == strays

@@ -11,7 +11,7 @@ import pytest
 from sqlalchemy import update
 
 from geoshot.app.errors import DamagedError, UnavailableError
-from geoshot.app.projects import bases, jobs, lifecycle, shots, test_photos, versions
+from geoshot.app.projects import bases, erasure, jobs, lifecycle, shots, test_photos, versions
 from geoshot.app.projects.erasure import erase
 from geoshot.app.projects.keys import Keyring
 from geoshot.app.serving.live import LiveProjects
@@ -139,7 +139,8 @@ def test_check_names_each_damaged_file_and_repairs_what_can_be_rebuilt(store):
     assert (lost.id in remaining.subject, active(store).summary["shots"]) == (True, 2)
 
 
-def test_nothing_is_left_of_a_deleted_class_and_older_versions_can_still_be_activated(store):
+def test_nothing_is_left_of_a_deleted_class_and_older_versions_can_still_be_activated(store, monkeypatch):
+    monkeypatch.setattr(erasure, "_TIME_TO_GET_A_ROW", timedelta(0))
     project_id = default(store).id
     photo = swatch("purple", 0)
     with Staging(store) as area:
@@ -173,6 +174,20 @@ def test_nothing_is_left_of_a_deleted_project_or_of_its_own_base(store, tiny_bas
     erase(store)
     assert [name for name in (b"skunkworks", b"olivedrab", b"ours.bin") if name in everything_stored(store)] == []
     assert stored(store, "") == {OWNER_FILE, base_file(default(store).base_id)}
+
+
+@on_sqlite
+def test_an_erasure_waits_for_files_that_may_yet_get_a_row_and_then_removes_them(store, monkeypatch):
+    strays = {"reviews/of-a-killed-replica", "versions/of-another-erasure", "versions/.half.partial"}
+    post(store, "red")
+    for key in strays:
+        store.files.put(key, b"secret")
+    shots.delete_class(store, default(store).id, "red")
+    erase(store)
+    assert strays <= stored(store, "")
+    monkeypatch.setattr(erasure, "_TIME_TO_GET_A_ROW", timedelta(0))
+    erase(store)
+    assert (strays & stored(store, ""), rows(store, ErasureRow)) == (set(), [])
 
 
 @on_sqlite
