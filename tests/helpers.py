@@ -19,7 +19,8 @@ import httpx
 import psutil
 import pytest
 import skimage.data
-from PIL import Image, ImageDraw
+from PIL import Image
+from prepare_small_sets import draw_arrow
 
 from stack import SEARCH_PATH, environment, eventually, free_ports
 
@@ -58,17 +59,7 @@ def photos(subject, count, start=0):
 
 
 def arrow(side, number):
-    """Points "left" or "right", in a colour, size, place and background of its own."""
-    draw = random.Random(f"{side}{number}")
-    image = Image.new("RGB", (256, 256), tuple(draw.randint(170, 255) for _ in range(3)))
-    x = draw.randint(105, 150)
-    y = draw.randint(90, 165)
-    size = draw.uniform(60, 95)
-    direction = 1 if side == "right" else -1
-    outline = [(-1, -0.2), (0.2, -0.2), (0.2, -0.6), (1, 0), (0.2, 0.6), (0.2, 0.2), (-1, 0.2)]
-    corners = [(x + size * across * direction, y + size * down) for across, down in outline]
-    ImageDraw.Draw(image).polygon(corners, tuple(draw.randint(0, 140) for _ in range(3)))
-    return encode(image, quality=90)
+    return encode(draw_arrow(side, number), quality=90)
 
 
 def png_declaring(width, height):
