@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
+from geoshot.model.box import Box
+
 
 class Candidate(Struct):
     """Only an enrolled class has an `id` and `metadata`."""
@@ -26,6 +28,7 @@ class Prediction(Struct):
     confidence: float
     top: list[Candidate]
     version: int
+    box: Box | None = None
 
     @property
     def metadata(self) -> dict[str, Any]:
@@ -36,6 +39,25 @@ class Prediction(Struct):
 class Unreadable(Struct):
     filename: str
     error: str
+    box: Box | None = None
+
+
+class FoundObject(Struct):
+    """`label` is None only if unknown objects were asked for."""
+
+    box: Box
+    label: str | None
+    confidence: float
+
+
+class Detection(Struct):
+    """`width` and `height` are those of the upright photo."""
+
+    filename: str
+    width: int
+    height: int
+    objects: list[FoundObject]
+    version: int
 
 
 class Job(Struct):
@@ -64,6 +86,7 @@ class Shot(Struct):
     looks_like: str | None
     held: bool
     damaged: bool
+    box: Box | None = None
 
 
 class PostedShot(Struct):
@@ -72,6 +95,7 @@ class PostedShot(Struct):
     duplicate: bool
     held: bool
     also_in: list[str | None]
+    box: Box | None = None
 
 
 class Enrolled(Struct):
@@ -88,6 +112,7 @@ class TestPhoto(Struct):
     label: str | None
     also_shot: bool
     duplicate: bool = False
+    box: Box | None = None
 
 
 class Version(Struct):

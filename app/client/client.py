@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 from urllib.parse import quote
@@ -10,11 +10,11 @@ from urllib.parse import quote
 from msgspec import convert
 
 from geoshot.app.client import answers
-from geoshot.app.client.answers import Class, Job, Prediction, Unreadable
+from geoshot.app.client.answers import Class, Detection, Job, Prediction, Unreadable
 from geoshot.app.client.connection import ApiError, Connection, is_on_this_machine, with_scheme
 from geoshot.app.client.exporting import save_export
 from geoshot.app.client.importing import Import, Progress, no_progress
-from geoshot.app.client.photos import File, Photo, as_file, as_files, as_form, in_requests
+from geoshot.app.client.photos import Edges, File, Photo, as_file, as_files, as_form, as_parameter, in_requests
 from geoshot.model.catalogue.contents import ClassFrom, ReadOptions
 from geoshot.model.errors import InputError
 from geoshot.model.names import clean_name
@@ -61,30 +61,58 @@ class Client:
     # Predictions
 
     def predict(
-        self, photo: Photo, *, top_k: int = 5, threshold: float | None = None, version: int | None = None
+        self,
+        photo: Photo,
+        *,
+        box: Edges | None = None,
+        top_k: int = 5,
+        threshold: float | None = None,
+        version: int | None = None,
     ) -> Prediction:
-        """`version` tries one that is not live."""
-        [result] = self._predict([as_file(photo)], {"top_k": top_k, "threshold": threshold, "version": version})
-        assert isinstance(result, Prediction)  # An unreadable file that comes alone is refused.
-        return result
+        """`box` uses only that part of the photo. `version` tries one that is not live."""
+        params = {"box": _one_box(box), "top_k": top_k, "threshold": threshold, "version": version}
+        return self._ask_of_one("/predict", Prediction, photo, params)
 
     def predict_many(
-        self, photos: Iterable[Photo], *, top_k: int = 5, threshold: float | None = None, version: int | None = None
+        self,
+        photos: Photo | Iterable[Photo],
+        *,
+        boxes: Sequence[Edges] = (),
+        top_k: int = 5,
+        threshold: float | None = None,
+        version: int | None = None,
     ) -> Iterator[Prediction | Unreadable]:
-        """One result for each photo, in order, as they come in. A bad file costs only itself."""
-        for files in in_requests(as_files(photos), lambda file: len(file.data)):
-            yield from self._predict_each(files, {"top_k": top_k, "threshold": threshold, "version": version})
+        """A result for each photo, or for each box in each, in order as they come in. A bad file costs only itself."""
+        params = {"box": as_parameter(boxes), "top_k": top_k, "threshold": threshold, "version": version}
+        for files in in_requests(as_files(photos), lambda file: len(file.data), len(boxes)):
+            yield from self._ask_of_each("/predict", Prediction, files, params, boxes)
 
-    def embed(self, photo: Photo) -> list[float]:
-        [result] = self.request("POST", "/embed", files=as_form([as_file(photo)]))["results"]
-        return convert(result["embedding"], list[float])
+    def detect(self, photo: Photo, *, unknown: bool = False, threshold: float | None = None) -> Detection:
+        """The objects of enrolled classes, and with `unknown` the others too."""
+        return self._ask_of_one("/detect", Detection, photo, {"unknown": unknown, "threshold": threshold})
+
+    def detect_many(
+        self, photos: Photo | Iterable[Photo], *, unknown: bool = False, threshold: float | None = None
+    ) -> Iterator[Detection | Unreadable]:
+        """As `predict_many`. Each photo takes long enough to be worth a request of its own."""
+        for file in as_files(photos):
+            yield from self._ask_of_each("/detect", Detection, [file], {"unknown": unknown, "threshold": threshold})
+
+    def embed(self, photo: Photo, *, box: Edges | None = None) -> list[float]:
+        answer = self.request("POST", "/embed", params={"box": _one_box(box)}, files=as_form([as_file(photo)]))
+        return convert(answer["results"][0]["embedding"], list[float])
 
     # Classes and shots
 
-    def enroll(self, name: str | None, photos: Photo | Iterable[Photo], *, wait: bool = False) -> answers.Enrolled:
-        """Adds shots, all or none, and makes the class if need be. With `name` None they are negatives."""
+    def enroll(
+        self, name: str | None, photos: Photo | Iterable[Photo], *, boxes: Sequence[Edges] = (), wait: bool = False
+    ) -> answers.Enrolled:
+        """Adds shots, all or none, and makes the class if need be. With `name` None they are negatives.
+
+        With `boxes`, each box in each photo is a shot.
+        """
         route = "/negatives" if name is None else f"{_class_route(name)}/shots"
-        enrolled = convert(self.request("POST", route, files=as_form(as_files(photos))), answers.Enrolled)
+        enrolled = convert(self._post_photos(route, photos, boxes), answers.Enrolled)
         if wait:
             enrolled.job = self.wait(enrolled.job)
         return enrolled
@@ -147,10 +175,12 @@ class Client:
 
     # Test photos and reports
 
-    def add_tests(self, label: str | None, photos: Photo | Iterable[Photo]) -> list[answers.TestPhoto]:
+    def add_tests(
+        self, label: str | None, photos: Photo | Iterable[Photo], *, boxes: Sequence[Edges] = ()
+    ) -> list[answers.TestPhoto]:
         """With `label` None, they are photos that should get no name."""
         route = "/tests" if label is None else f"{_class_route(label)}/tests"
-        return convert(self.request("POST", route, files=as_form(as_files(photos)))["tests"], list[answers.TestPhoto])
+        return convert(self._post_photos(route, photos, boxes)["tests"], list[answers.TestPhoto])
 
     def tests(self) -> list[answers.TestPhoto]:
         return convert(self._all("/tests"), list[answers.TestPhoto])
@@ -210,24 +240,37 @@ class Client:
         body = {"scope": scope, "name": name, "project": self.project().name}
         return str(self._connection.request("POST", "/keys", json=body)["key"])
 
-    def _predict(self, files: list[File], params: dict[str, Any]) -> list[Prediction | Unreadable]:
-        answer = self.request("POST", "/predict", params=params, files=as_form(files))
+    def _ask[Result](
+        self, route: str, kind: type[Result], files: list[File], params: dict[str, Any]
+    ) -> list[Result | Unreadable]:
+        # A server's first detection waits for the download of a network.
+        answer = self.request("POST", route, params=params, files=as_form(files), patient=kind is Detection)
         version = {"version": answer["version"]}
         return [
-            convert(result, Unreadable) if "error" in result else convert(result | version, Prediction)
+            convert(result, Unreadable) if "error" in result else convert(result | version, kind)
             for result in answer["results"]
         ]
 
-    def _predict_each(self, files: list[File], params: dict[str, Any]) -> list[Prediction | Unreadable]:
+    def _ask_of_one[Result](self, route: str, kind: type[Result], photo: Photo, params: dict[str, Any]) -> Result:
+        [result] = self._ask(route, kind, [as_file(photo)], params)
+        assert not isinstance(result, Unreadable)  # An unreadable file that comes alone is refused.
+        return result
+
+    def _ask_of_each[Result](
+        self, route: str, kind: type[Result], files: list[File], params: dict[str, Any], boxes: Sequence[Edges] = ()
+    ) -> list[Result | Unreadable]:
         """One file that is too large gets a whole request refused, and then the files go one by one."""
         try:
-            return self._predict(files, params)
+            return self._ask(route, kind, files, params)
         except ApiError as error:
             if error.status == 413 and len(files) > 1:
-                return [result for file in files for result in self._predict_each([file], params)]
+                return [result for file in files for result in self._ask_of_each(route, kind, [file], params, boxes)]
             if error.blames_the_input and len(files) == 1:
-                return [Unreadable(files[0].name, error.detail)]
+                return [Unreadable(files[0].name, error.detail)] * max(1, len(boxes))
             raise
+
+    def _post_photos(self, route: str, photos: Photo | Iterable[Photo], boxes: Sequence[Edges]) -> Any:
+        return self.request("POST", route, params={"box": as_parameter(boxes)}, files=as_form(as_files(photos)))
 
     def _change(self, method: str, route: str, **options: Any) -> Job:
         return convert(self.request(method, route, **options)["job"], Job)
@@ -239,6 +282,10 @@ class Client:
             items += page["items"]
             if not page["items"] or len(items) >= page["total"]:
                 return items
+
+
+def _one_box(box: Edges | None) -> list[str]:
+    return as_parameter([] if box is None else [box])
 
 
 def _segment(text: str) -> str:

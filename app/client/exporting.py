@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 from geoshot.app.client.answers import Exported
 from geoshot.app.client.connection import Connection
 from geoshot.app.client.importing import Progress
-from geoshot.model.catalogue.filenames import MANIFEST, TEST_PHOTOS
+from geoshot.model.catalogue.filenames import BOXED_PHOTOS, MANIFEST, TEST_PHOTOS
 from geoshot.model.catalogue.manifest import read_manifest
 from geoshot.model.catalogue.sources import ZipSource
 from geoshot.model.files import write_atomically
@@ -29,5 +29,6 @@ def save_export(connection: Connection, route: str, path: Path, progress: Progre
         manifest = read_manifest(source, PurePosixPath(MANIFEST))
         file.seek(0)
         write_atomically(path, file)
-    tests = [photo for photo in source.photos if photo.parts[0] == TEST_PHOTOS]
-    return Exported(len(source.photos) - len(tests), len(tests), list(manifest.left_out.values()))
+    are_tests = [photo.parts[0] == TEST_PHOTOS for photo in source.photos if photo.parts[0] != BOXED_PHOTOS]
+    are_tests += [box.is_test_photo for box in manifest.boxes]
+    return Exported(are_tests.count(False), are_tests.count(True), list(manifest.left_out.values()))

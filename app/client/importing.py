@@ -18,8 +18,9 @@ import msgspec
 from geoshot.app.client.answers import Imported
 from geoshot.app.client.connection import ApiError, Connection
 from geoshot.app.client.digests import DigestCache
+from geoshot.model.catalogue.boxes import require_inside
 from geoshot.model.catalogue.contents import Catalogue, ReadOptions
-from geoshot.model.catalogue.listing import Listing, list_catalogue, sha256_of
+from geoshot.model.catalogue.listing import Listing, by_file, list_catalogue, sha256_of
 from geoshot.model.catalogue.reader import read_catalogue
 from geoshot.model.catalogue.sources import Source, open_source
 from geoshot.model.errors import InputError
@@ -51,6 +52,7 @@ class Import:
             if plan.needs_force and not self.params["force"] and not dry_run:
                 return self._post(listing, dry_run=False)  # For its refusal, before anything is sent.
             paths = {photo.sha256: entry.path for photo, entry in zip(listing.photos, catalogue.entries, strict=True)}
+            _check_new_boxes(source, paths, listing, plan)
             missing = {digest: paths[digest] for digest in plan.missing}
             unreadable = self._offer(source, missing, dry_run)
         if unreadable:
@@ -120,6 +122,13 @@ class Import:
                 elif "committing" not in line:
                     return msgspec.convert(line, Imported)
         raise ApiError("The server stopped before the import was complete. Run it again.")
+
+
+def _check_new_boxes(source: Source, paths: dict[str | None, PurePosixPath], listing: Listing, plan: Imported) -> None:
+    """The server would refuse a box outside its photo too, but only after the upload, and not in a dry run."""
+    new = set(plan.added.files)
+    for digest, photos in by_file(photo for photo in listing.photos if photo.box and photo.name in new).items():
+        require_inside(photos[0].path, source.read(paths[digest]), [photo.box for photo in photos if photo.box])
 
 
 def _fault_of(data: bytes) -> str | None:

@@ -9,8 +9,6 @@ from geoshot.model.catalogue.matching import PhotoFinder
 from geoshot.model.catalogue.tables import CLASS_HEADINGS, PHOTO_HEADING, Row, Table, heading_key
 from geoshot.model.errors import InputError
 
-BOX_HEADINGS = {"xmin", "ymin", "xmax", "ymax"}
-
 _YES = re.compile(r"1([.,]0+)?|true|yes|y|x|✓", re.I)
 _NO = re.compile(r"(0([.,]0+)?|false|no|n)?", re.I)
 # Text from a web page has no-break spaces, and a cell may be wrapped by hand. Neither makes another class.

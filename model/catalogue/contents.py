@@ -2,10 +2,12 @@
 
 import unicodedata
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any, Literal
 
+from geoshot.model.box import Box
 from geoshot.model.errors import InputError
 from geoshot.model.names import clean_name, name_key
 
@@ -25,7 +27,7 @@ class ReadOptions:
 
 @dataclass(frozen=True)
 class Entry:
-    """One photo. `label` is None for a photo of no class.
+    """One photo, or a `box` in one. `label` is None for a photo of no class.
 
     Only an export has test photos, and an `original_name` for a file that it had to rename.
     """
@@ -35,6 +37,7 @@ class Entry:
     split: Split | None = None
     is_test_photo: bool = False
     original_name: str | None = None
+    box: Box | None = None
 
 
 @dataclass
@@ -67,16 +70,23 @@ class Catalogue:
         self._spellings.add(spelling)
         return self.classes.setdefault(key, ListedClass(name))
 
-    def add_photo(self, path: PurePosixPath, name: str | None, split: Split | None = None) -> None:
+    def add_photo(
+        self, path: PurePosixPath, name: str | None, split: Split | None = None, box: Box | None = None
+    ) -> None:
         try:
             label = None if name is None else self.add_class(name).name
         except InputError as error:
             self.skip(path, str(error))
         else:
-            self.entries.append(Entry(path, label, split))
+            self.entries.append(Entry(path, label, split, box=box))
 
     def skip(self, path: PurePosixPath, reason: str) -> None:
         self.notes.append(f"{path} was skipped. {reason}")
+
+
+def describe_part(path: object, box: Sequence[int] | None) -> str:
+    """How a message names a photo, or a box in it."""
+    return str(path) if box is None else f"{path} [{','.join(map(str, box))}]"
 
 
 def differ_in_case(first: str, second: str) -> InputError:

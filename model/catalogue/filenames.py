@@ -9,6 +9,8 @@ MANIFEST = "geoshot-manifest.json"
 # Hidden, so that other tools do not take them for classes.
 NEGATIVES = ".negatives"
 TEST_PHOTOS = ".tests"
+BOXED_PHOTOS = ".boxes"
+OUR_FOLDERS = {NEGATIVES, TEST_PHOTOS, BOXED_PHOTOS}
 
 PHOTO_ENDINGS = r"\.(?:jpe?g|jpe|jfif|png|webp|avif|hei[cf]|tiff?|bmp|gif)"
 _PHOTO_ENDING = re.compile(f"{PHOTO_ENDINGS}$", re.I)
@@ -44,7 +46,7 @@ _STORAGE_NAME = re.compile(rf"{_OCCASION}|{_SIDE_MATTER}", re.I)
 
 def is_hidden(name: str) -> bool:
     """Whether a file or folder is one that file managers and spreadsheets make for themselves."""
-    if name in (NEGATIVES, TEST_PHOTOS):
+    if name in OUR_FOLDERS:
         return False
     return name.startswith((".", "~$")) or name.lower() in _CLUTTER
 

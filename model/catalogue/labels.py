@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import PurePosixPath
 
+from geoshot.model.box import Box
 from geoshot.model.catalogue import columns
-from geoshot.model.catalogue.columns import BOX_HEADINGS, ClassColumns
+from geoshot.model.catalogue.boxes import BoxColumns
+from geoshot.model.catalogue.columns import ClassColumns
 from geoshot.model.catalogue.contents import Catalogue, ReadOptions, Split, differ_in_case
 from geoshot.model.catalogue.filenames import split_named
 from geoshot.model.catalogue.matching import PhotoFinder
@@ -48,16 +50,15 @@ class PhotoTable:
     def other_columns(self) -> list[int]:
         """Those that may be the class or metadata."""
         headings = self.table.headings
-        taken = {self._split_column}
-        taken |= {column for column in self.table.columns if heading_key(headings[column]) in BOX_HEADINGS}
+        taken = {self._split_column, *self.box_columns.edges, *self.box_columns.sizes}
         for column in self.photo_columns:
             if not self.bare_names or not headings[column] or columns.is_photo_heading(headings[column]):
                 taken.add(column)
         return [column for column in self.table.columns if column not in taken]
 
-    @property
-    def has_boxes(self) -> bool:
-        return set(map(heading_key, self.table.headings)) >= BOX_HEADINGS
+    @cached_property
+    def box_columns(self) -> BoxColumns:
+        return BoxColumns.of(self.table)
 
     def class_names(self) -> list[str]:
         if self.class_columns is None:
@@ -130,8 +131,6 @@ def sort_by_tables(
         metadata_columns = [column for column in photo_table.other_columns if column not in class_columns.indexes]
         if class_columns.holding != "names":
             _refuse_headings_that_differ_in_case(photo_table.class_names())
-        if photo_table.has_boxes:
-            catalogue.notes.append(f"The boxes in {table.path} were not used. Each photo counts as a whole.")
         for row in photo_table.rows_of_one_class():
             own_photos = list(dict.fromkeys(_photos_in(photo_table, row, catalogue)))
             with_row.update(own_photos)
@@ -146,7 +145,8 @@ def sort_by_tables(
                 if not photo_table.photo_cells(row):
                     catalogue.notes.append(f"{table.where(row)} ({name}) names no photo.")
             for photo in own_photos:
-                catalogue.add_photo(photo, name, photo_table.split_of(row, photo))
+                box = photo_table.box_columns.box_in(table, row)
+                catalogue.add_photo(photo, name, photo_table.split_of(row, photo), box)
     for photo in photos:
         if photo not in with_row:
             catalogue.skip(photo, "No row of a table names it.")
@@ -154,8 +154,9 @@ def sort_by_tables(
 
 
 def describe_by_photo(photo_table: PhotoTable, catalogue: Catalogue, metadata: Metadata) -> None:
-    """For a table that names photos whose classes come from elsewhere."""
+    """For a table that names photos whose classes come from elsewhere. It gives them metadata and boxes."""
     table = photo_table.table
+    boxes: dict[PurePosixPath, list[Box | None]] = defaultdict(list)
     labels = {entry.path: entry.label for entry in catalogue.entries}
     metadata_columns = [
         column for column in photo_table.other_columns if heading_key(table.headings[column]) not in CLASS_HEADINGS[0]
@@ -164,6 +165,11 @@ def describe_by_photo(photo_table: PhotoTable, catalogue: Catalogue, metadata: M
         for photo in _photos_in(photo_table, row, catalogue):
             if label := labels.get(photo):
                 metadata.add(label, table, row, metadata_columns)
+            if photo_table.box_columns.edges:
+                boxes[photo].append(photo_table.box_columns.box_in(table, row))
+    catalogue.entries = [
+        replace(entry, box=box) for entry in catalogue.entries for box in boxes.get(entry.path, [entry.box])
+    ]
 
 
 def describe_by_class(path: PurePosixPath, text: str, catalogue: Catalogue, metadata: Metadata) -> bool:

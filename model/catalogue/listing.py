@@ -1,7 +1,8 @@
 """A catalogue with each photo's digest in place of its bytes. A client sends one, to learn which files to upload."""
 
 import hashlib
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import PurePosixPath
 from typing import Annotated
@@ -9,7 +10,8 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from geoshot.model.catalogue.contents import Catalogue, ListedClass
+from geoshot.model.box import Box
+from geoshot.model.catalogue.contents import Catalogue, ListedClass, describe_part
 from geoshot.model.errors import InputError
 
 SHA256_PATTERN = "^[0-9a-f]{64}$"
@@ -17,13 +19,18 @@ _READERS = 4
 
 
 class ListedPhoto(Struct, frozen=True, forbid_unknown_fields=True):
-    """`sha256` is None for a file that cannot be read, or that is no image."""
+    """`sha256` is None for a file that cannot be read, or that is no image. A file comes once for each of its boxes."""
 
     path: str
     filename: str
     label: str | None
     sha256: Annotated[str, Meta(pattern=SHA256_PATTERN, max_length=64)] | None
     is_test_photo: bool = False
+    box: Box | None = None
+
+    @property
+    def name(self) -> str:
+        return describe_part(self.path, self.box)
 
 
 class Listing(Struct, frozen=True, forbid_unknown_fields=True):
@@ -41,7 +48,16 @@ class Listing(Struct, frozen=True, forbid_unknown_fields=True):
                 notes.append(_skipped(photo.path, causes[photo.sha256]))
                 photo = replace(photo, sha256=None)
             photos.append(photo)
-        return replace(self, photos=photos, notes=notes)
+        return replace(self, photos=photos, notes=list(dict.fromkeys(notes)))
+
+
+def by_file(photos: Iterable[ListedPhoto]) -> dict[str, list[ListedPhoto]]:
+    """Those that can be read, by their files' digests."""
+    groups = defaultdict(list)
+    for photo in photos:
+        if photo.sha256:
+            groups[photo.sha256].append(photo)
+    return groups
 
 
 def sha256_of(data: bytes) -> str:
@@ -57,19 +73,21 @@ def list_catalogue(catalogue: Catalogue, digest_of: Callable[[PurePosixPath], st
         except InputError as error:
             return error
 
+    paths = list(dict.fromkeys(entry.path for entry in catalogue.entries))
     with ThreadPoolExecutor(_READERS) as pool:
-        digests = list(pool.map(attempt, [entry.path for entry in catalogue.entries]))
-    photos = []
+        digests = dict(zip(paths, pool.map(attempt, paths), strict=True))
     notes = list(catalogue.notes)
-    for entry, digest in zip(catalogue.entries, digests, strict=True):
-        if isinstance(digest, InputError):
-            notes.append(_skipped(str(entry.path), str(digest)))
+    notes += [_skipped(str(path), str(digest)) for path, digest in digests.items() if isinstance(digest, InputError)]
+    photos = []
+    for entry in catalogue.entries:
+        digest = digests[entry.path]
         photo = ListedPhoto(
             path=_encodable(str(entry.path)),
             filename=_encodable(entry.original_name or entry.path.name),
             label=entry.label,
             sha256=digest if isinstance(digest, str) else None,
             is_test_photo=entry.is_test_photo,
+            box=entry.box,
         )
         photos.append(photo)
     return Listing(catalogue.class_from, photos, list(catalogue.classes.values()), list(map(_encodable, notes)))

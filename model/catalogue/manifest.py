@@ -5,12 +5,24 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from geoshot.model.catalogue.contents import Catalogue, Entry
-from geoshot.model.catalogue.filenames import MANIFEST, NEGATIVES, TEST_PHOTOS
+from geoshot.model.box import Box
+from geoshot.model.catalogue.boxes import checked_box
+from geoshot.model.catalogue.contents import Catalogue, Entry, Split
+from geoshot.model.catalogue.filenames import BOXED_PHOTOS, MANIFEST, NEGATIVES, TEST_PHOTOS
 from geoshot.model.catalogue.sources import Source
 from geoshot.model.catalogue.tables import read_text
 from geoshot.model.errors import InputError
 from geoshot.model.names import clean_name, name_key
+
+
+class ExportedBox(BaseModel):
+    """A shot or a test photo that is a box in the file at `path`."""
+
+    path: str
+    box: Box
+    label: str | None
+    filename: str
+    is_test_photo: bool
 
 
 class Manifest(BaseModel):
@@ -24,6 +36,7 @@ class Manifest(BaseModel):
     metadata: dict[str, dict[str, Any]] = {}
     test_labels: dict[str, str | None] = {}
     filenames: dict[str, str] = {}
+    boxes: list[ExportedBox] = []
     left_out: dict[str, str] = {}
 
 
@@ -60,22 +73,48 @@ def sort_export(source: Source, manifest_path: PurePosixPath) -> Catalogue:
     class_names = _by_key(manifest.classes | {NEGATIVES: None})
     test_labels = _by_key(manifest.test_labels | {NEGATIVES: None})
     filenames = _by_key(manifest.filenames)
+    boxed_photos = {}
     for path in source.photos:
         parts = path.relative_to(root).parts if path.is_relative_to(root) else ()
+        if parts[:1] == (BOXED_PHOTOS,):
+            boxed_photos[name_key("/".join(parts))] = path
+            continue
         is_test_photo = parts[:1] == (TEST_PHOTOS,)
         folders = parts[1:-1] if is_test_photo else parts[:-1]
         try:
             if not folders:
                 raise InputError("It is in no class folder.")
-            label = (test_labels if is_test_photo else class_names).get(name_key(folders[0]), folders[0])
-            if label is not None:
-                label = clean_name(label) if is_test_photo else catalogue.add_class(label).name
+            name = (test_labels if is_test_photo else class_names).get(name_key(folders[0]), folders[0])
+            label = _label(catalogue, name, is_test_photo)
         except InputError as error:
             catalogue.skip(path, str(error))
             continue
         original_name = filenames.get(name_key("/".join(parts)))
         catalogue.entries.append(Entry(path, label, "test" if is_test_photo else None, is_test_photo, original_name))
+    _add_boxes(catalogue, manifest.boxes, boxed_photos)
     return catalogue
+
+
+def _add_boxes(catalogue: Catalogue, boxes: list[ExportedBox], photos: dict[str, PurePosixPath]) -> None:
+    """`photos` are by the keys of their paths in the manifest."""
+    for listed in boxes:
+        path = photos.get(name_key(listed.path))
+        if path is None:
+            catalogue.notes.append(f"{MANIFEST} has a box in {listed.path}, but there is no such photo.")
+            continue
+        label = _label(catalogue, listed.label, listed.is_test_photo)
+        split: Split | None = "test" if listed.is_test_photo else None
+        box = checked_box(listed.box, MANIFEST)
+        catalogue.entries.append(Entry(path, label, split, listed.is_test_photo, listed.filename, box))
+    for key in sorted(photos.keys() - {name_key(listed.path) for listed in boxes}):
+        catalogue.skip(photos[key], f"{MANIFEST} has no box in it.")
+
+
+def _label(catalogue: Catalogue, name: str | None, is_test_photo: bool) -> str | None:
+    """A test photo makes no class."""
+    if name is None:
+        return None
+    return clean_name(name) if is_test_photo else catalogue.add_class(name).name
 
 
 def _by_key[Value](by_path: dict[str, Value]) -> dict[str, Value]:

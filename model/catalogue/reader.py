@@ -9,7 +9,14 @@ from pathlib import PurePosixPath
 
 from geoshot.model.catalogue import labels, layouts
 from geoshot.model.catalogue.contents import Catalogue, ReadOptions
-from geoshot.model.catalogue.filenames import NEGATIVES, TEST_PHOTOS, is_workbook, names_storage
+from geoshot.model.catalogue.filenames import (
+    BOXED_PHOTOS,
+    NEGATIVES,
+    OUR_FOLDERS,
+    TEST_PHOTOS,
+    is_workbook,
+    names_storage,
+)
 from geoshot.model.catalogue.labels import Metadata, PhotoTable
 from geoshot.model.catalogue.layouts import Place
 from geoshot.model.catalogue.manifest import find_manifest, sort_export
@@ -47,7 +54,7 @@ def nothing_to_import(notes: list[str]) -> InputError:
 
 
 def _sort_photos(source: Source, options: ReadOptions) -> Catalogue:
-    photos = sorted(path for path in source.photos if {NEGATIVES, TEST_PHOTOS}.isdisjoint(path.parts))
+    photos = sorted(path for path in source.photos if OUR_FOLDERS.isdisjoint(path.parts))
     places = layouts.locate(photos, source.name)
     texts = {path: read_text(source, path, options.encoding) for path in tables_in(source)}
     photo_tables = _photo_tables(texts, places, options)
@@ -75,8 +82,8 @@ def _sort_photos(source: Source, options: ReadOptions) -> Catalogue:
             raise InputError(" ".join([*unused[:_NOTES_IN_A_REFUSAL], doubt]))
 
     for path in source.photos:
-        if TEST_PHOTOS in path.parts:
-            catalogue.skip(path, "The test photos of an export are read only with its manifest.")
+        if TEST_PHOTOS in path.parts or BOXED_PHOTOS in path.parts:
+            catalogue.skip(path, "The test photos and boxes of an export are read only with its manifest.")
         elif NEGATIVES in path.parts:
             catalogue.add_photo(path, None)
     return catalogue

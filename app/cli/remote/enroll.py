@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument
 
 from geoshot.app.cli.options import Config, DataDir
-from geoshot.app.cli.remote.options import Key, Paths, Project, Url, Wait, client_from, photos_in
+from geoshot.app.cli.remote.options import Boxes, Key, Paths, Project, Url, Wait, client_from, photos_in
 from geoshot.app.cli.remote.printing import follow, say
 from geoshot.app.process.terminal import note
+from geoshot.model.box import Box, parse_box
 from geoshot.model.errors import InputError
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 def enroll(
     name: Annotated[str, Argument(help="The class.")],
     paths: Paths,
+    box: Boxes = None,
     wait: Wait = True,
     url: Url = None,
     key: Key = None,
@@ -31,8 +33,9 @@ def enroll(
     from geoshot.app.client.photos import in_requests
 
     client = client_from(url, key, project, data_dir, config)
-    batches = in_requests(photos_in(paths), lambda photo: photo.stat().st_size)
-    answers = [answer for batch in batches for answer in _post(client, name, batch, named=paths)]
+    boxes = list(map(parse_box, box or []))
+    batches = in_requests(photos_in(paths), lambda photo: photo.stat().st_size, len(boxes))
+    answers = [answer for batch in batches for answer in _post(client, name, batch, boxes, named=paths)]
     if not answers:
         raise InputError("None of the files is a readable image.")
     shots = [shot for answer in answers for shot in answer.shots]
@@ -46,12 +49,12 @@ def enroll(
     follow(client, last.job, wait)
 
 
-def _post(client: "Client", name: str, photos: list[Path], named: list[Path]) -> Iterator["Enrolled"]:
+def _post(client: "Client", name: str, photos: list[Path], boxes: list[Box], named: list[Path]) -> Iterator["Enrolled"]:
     """A file that was `named` must be readable. One that was only found in a folder is skipped if it is not."""
     from geoshot.app.client import ApiError
 
     try:
-        yield client.enroll(name, photos)
+        yield client.enroll(name, photos, boxes=boxes)
     except ApiError as error:
         if not error.blames_the_input or set(photos) <= set(named):
             raise
@@ -59,5 +62,5 @@ def _post(client: "Client", name: str, photos: list[Path], named: list[Path]) ->
             note(f"{photos[0]} was skipped: {error.detail.removesuffix(' Nothing was stored.')}")
             return
         half = len(photos) // 2
-        yield from _post(client, name, photos[:half], named)
-        yield from _post(client, name, photos[half:], named)
+        yield from _post(client, name, photos[:half], boxes, named)
+        yield from _post(client, name, photos[half:], boxes, named)

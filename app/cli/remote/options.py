@@ -15,6 +15,11 @@ Url = Annotated[str | None, Option(help="[default: the server on this machine]")
 Key = Annotated[str | None, Option(help="[default: the admin key of the server on this machine]")]
 Project = Annotated[str, Option()]
 Wait = Annotated[bool, Option(help="Wait until the fine-tuned version is made.")]
+Threshold = Annotated[float | None, Option(min=0, max=1, help="Least score for a label; 0 turns unknown off.")]
+Json = Annotated[bool, Option("--json", help="One JSON object a line.")]
+Boxes = Annotated[
+    list[str] | None, Option("--box", help="Use only this part, in pixels; may be repeated.", metavar="L,T,R,B")
+]
 Paths = Annotated[list[Path], Argument(help="Images, or folders of them.", exists=True, metavar="PATH...")]
 
 

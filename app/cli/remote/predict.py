@@ -1,24 +1,35 @@
 """`geoshot predict`."""
 
+from itertools import product
 from json import dumps
 from typing import Annotated
 
 from typer import Option
 
 from geoshot.app.cli.options import Config, DataDir
-from geoshot.app.cli.remote.options import Key, Paths, Project, Url, client_from, photos_in
-from geoshot.app.cli.remote.printing import say
+from geoshot.app.cli.remote.options import (
+    Boxes,
+    Json,
+    Key,
+    Paths,
+    Project,
+    Threshold,
+    Url,
+    client_from,
+    photos_in,
+)
+from geoshot.app.cli.remote.printing import UNKNOWN, say
 from geoshot.app.process.terminal import note
+from geoshot.model.box import parse_box
 from geoshot.model.errors import InputError
 
 
 def predict(
     paths: Paths,
     top_k: Annotated[int, Option(min=1, max=100, help="How many candidates --json lists.")] = 5,
-    threshold: Annotated[
-        float | None, Option(min=0, max=1, help="Least score for a label; 0 turns unknown off.")
-    ] = None,
-    json: Annotated[bool, Option("--json", help="One JSON object a line.")] = False,
+    threshold: Threshold = None,
+    box: Boxes = None,
+    json: Json = False,
     url: Url = None,
     key: Key = None,
     project: Project = "default",
@@ -32,17 +43,18 @@ def predict(
 
     client = client_from(url, key, project, data_dir, config)
     photos = photos_in(paths)
-    results = client.predict_many(photos, top_k=top_k, threshold=threshold)
-    failed = 0
-    for photo, result in zip(photos, results, strict=True):
+    boxes = list(map(parse_box, box or []))
+    results = client.predict_many(photos, boxes=boxes, top_k=top_k, threshold=threshold)
+    failed = set()
+    for (photo, _), result in zip(product(photos, boxes or [()]), results, strict=True):
         if isinstance(result, Unreadable):
-            failed += 1
+            failed.add(photo)
         if json:
             print(dumps(to_builtins(result) | {"filename": str(photo)}))
         elif isinstance(result, Unreadable):
             note(f"{photo}: {result.error}")
         else:
-            label = "(unknown)" if result.label is None else result.label
-            say(str(photo), label, f"{result.confidence:.3f}")
+            edges = [",".join(map(str, result.box))] if result.box else []
+            say(str(photo), result.label or UNKNOWN, f"{result.confidence:.3f}", *edges)
     if failed:
-        raise InputError(f"{failed} of the files could not be read.")
+        raise InputError(f"{len(failed)} of the files could not be read.")

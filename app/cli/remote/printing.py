@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from geoshot.app.client import Client
     from geoshot.app.client.answers import Job
 
+UNKNOWN = "(unknown)"
+
 
 def say(*cells: str) -> None:
     """A nightly job's log may be in an encoding that lacks a name's letters, which is no reason to fail."""

@@ -196,7 +196,7 @@ def _encoding_ahead(context: Context) -> Callable[[list[Staged]], None]:
             group = shot.class_name or shot.id
             seen[group] += 1
             if seen[group] <= INITIAL_SHOTS:
-                first_shots.append(Shot(shot.id, None, shot.digest))
+                first_shots.append(Shot(shot.id, None, shot.digest, shot.crop))
         for _ in context.snapshot.base.encoder.encode(first_shots):
             pass
 

@@ -5,21 +5,23 @@ from collections import defaultdict
 
 from msgspec.structs import replace
 
-from geoshot.app.projects.transfer.plan import Holdings, label_key
+from geoshot.app.projects.transfer.plan import Holdings, label_key, row_digest
 from geoshot.app.uploads import printable
+from geoshot.model.catalogue.boxes import checked_box
 from geoshot.model.catalogue.contents import ListedClass
 from geoshot.model.catalogue.listing import Listing
 from geoshot.model.names import clean_name, name_key
 
 
 def cleaned(listing: Listing, as_tests: bool) -> Listing:
-    """Its names may come from any client. Afterwards each shot's class is among `classes`, once."""
+    """Its names and boxes may come from any client. Afterwards each shot's class is among `classes`, once."""
     photos = [
         replace(
             photo,
             filename=printable(photo.filename),
             label=None if photo.label is None else clean_name(photo.label),
             is_test_photo=photo.is_test_photo or as_tests,
+            box=photo.box and checked_box(photo.box, photo.path),
         )
         for photo in listing.photos
     ]
@@ -51,7 +53,7 @@ def _renames(listing: Listing, holdings: Holdings) -> dict[str, str]:
     renamed_keys = {key for key, row in holdings.classes.items() if not row.imported and key not in listed_keys}
     listed_as: dict[str, set[str]] = defaultdict(set)
     for photo in listing.photos if renamed_keys else []:
-        for row in holdings.by_digest.get(photo.sha256 or "", []):
+        for row in holdings.by_digest.get(row_digest(photo), []):
             if row.imported and not photo.is_test_photo and holdings.key_of(row) in renamed_keys:
                 listed_as[holdings.key_of(row)].add(label_key(photo.label))
     renames = {}

@@ -3,6 +3,7 @@
 import io
 import re
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import Any
@@ -11,11 +12,13 @@ from sqlalchemy import select
 
 from geoshot.app.errors import DamagedError
 from geoshot.app.process.background import logged
+from geoshot.app.projects.transfer.plan import PhotoRow
 from geoshot.app.store import damage
 from geoshot.app.store.store import Store
 from geoshot.app.store.tables import ClassRow, ShotRow, TestPhotoRow
-from geoshot.model.catalogue.filenames import MANIFEST, NEGATIVES, TEST_PHOTOS, is_hidden, may_be_photo
-from geoshot.model.catalogue.manifest import Manifest
+from geoshot.model.catalogue.contents import describe_part
+from geoshot.model.catalogue.filenames import BOXED_PHOTOS, MANIFEST, NEGATIVES, TEST_PHOTOS, is_hidden, may_be_photo
+from geoshot.model.catalogue.manifest import ExportedBox, Manifest
 from geoshot.model.names import name_key
 
 _UNSAFE = re.compile(r'[<>:"/\\|?*\x00-\x1f]|^[. ]|[. ]$')
@@ -25,27 +28,41 @@ _LONGEST_NAME_BYTES = 180
 
 def export_zip(store: Store, project_id: str) -> Iterator[bytes]:
     """Piece by piece, so that neither memory nor disk has to hold it. The manifest names what was damaged."""
-    manifest, paths = _lay_out(store, project_id)
+    manifest, paths, labels = _lay_out(store, project_id)
+    rows_by_path = defaultdict(list)
+    for row, path in paths.items():
+        rows_by_path[path].append(row)
     pipe = _Pipe()
     with zipfile.ZipFile(pipe, "w") as archive:
-        for row, path in paths.items():
+        for path, rows in rows_by_path.items():
             try:
-                data = store.read_shot(row)
+                data = store.read_shot(rows[0])
             except DamagedError:
-                if _is_damaged_and_not_deleted(store, row):
-                    manifest.left_out[row.id] = path
+                for row in _damaged_and_not_deleted(store, rows):
+                    manifest.left_out[row.id] = describe_part(path, row.box)
                 continue
-            if PurePosixPath(path).name != row.filename:
-                manifest.filenames[path] = row.filename
+            for row in rows:
+                _record(manifest, row, path, labels[row])
+            member = zipfile.ZipInfo(path, rows[0].created_at.timetuple()[:6])
             # Some unpackers cannot stream a stored member whose size comes after it, so deflate, at no compression.
-            archive.writestr(zipfile.ZipInfo(path, row.created_at.timetuple()[:6]), data, zipfile.ZIP_DEFLATED, 0)
+            archive.writestr(member, data, zipfile.ZIP_DEFLATED, 0)
             yield pipe.take()
         archive.writestr(MANIFEST, manifest.model_dump_json(indent=1), zipfile.ZIP_DEFLATED)
     yield pipe.take()
 
 
-def _lay_out(store: Store, project_id: str) -> tuple[Manifest, dict[ShotRow | TestPhotoRow, str]]:
-    """The manifest's folders, and each photo's path in the zip."""
+def _record(manifest: Manifest, row: PhotoRow, path: str, label: str | None) -> None:
+    """Whatever its path does not say."""
+    if row.crop:
+        is_test_photo = isinstance(row, TestPhotoRow)
+        box = ExportedBox(path=path, box=row.crop.box, label=label, filename=row.filename, is_test_photo=is_test_photo)
+        manifest.boxes.append(box)
+    elif PurePosixPath(path).name != row.filename:
+        manifest.filenames[path] = row.filename
+
+
+def _lay_out(store: Store, project_id: str) -> tuple[Manifest, dict[PhotoRow, str], dict[PhotoRow, str | None]]:
+    """The manifest's folders, each photo's path in the zip, and each photo's class or label."""
     with store.database.read() as session:
         classes = session.scalars(select(ClassRow).filter_by(project_id=project_id).order_by(ClassRow.key)).all()
         shots = session.scalars(select(ShotRow).filter_by(project_id=project_id).order_by(ShotRow.position)).all()
@@ -53,7 +70,8 @@ def _lay_out(store: Store, project_id: str) -> tuple[Manifest, dict[ShotRow | Te
         tests = session.scalars(oldest_first).all()
     names = _SafeNames()
     manifest = Manifest(classes={NEGATIVES: None})
-    paths: dict[ShotRow | TestPhotoRow, str] = {}
+    paths: dict[PhotoRow, str] = {}
+    labels: dict[PhotoRow, str | None] = {}
 
     class_folders: dict[str | None, str] = {None: NEGATIVES}
     for row in classes:
@@ -62,24 +80,25 @@ def _lay_out(store: Store, project_id: str) -> tuple[Manifest, dict[ShotRow | Te
         if row.details:
             manifest.metadata[folder] = row.details
     for shot in shots:
-        paths[shot] = names.file(f"{class_folders[shot.class_id]}/", shot.filename)
+        paths[shot] = names.photo(class_folders[shot.class_id], shot)
+        labels[shot] = manifest.classes[class_folders[shot.class_id]]
 
     label_folders = {"": f"{TEST_PHOTOS}/{NEGATIVES}"}
     for test in tests:
         if test.key not in label_folders:
             label_folders[test.key] = names.folder(f"{TEST_PHOTOS}/", test.label or "")
             manifest.test_labels[PurePosixPath(label_folders[test.key]).name] = test.label
-        paths[test] = names.file(f"{label_folders[test.key]}/", test.filename)
-    return manifest, paths
+        paths[test] = names.photo(label_folders[test.key], test)
+        labels[test] = test.label
+    return manifest, paths, labels
 
 
-def _is_damaged_and_not_deleted(store: Store, row: ShotRow | TestPhotoRow) -> bool:
+def _damaged_and_not_deleted(store: Store, rows: list[PhotoRow]) -> list[PhotoRow]:
     """A photo that was deleted after the export began has no file either."""
     with store.database.read() as session:
-        if session.get(type(row), row.id) is None:
-            return False
-    logged(lambda: damage.mark(store, row.project_id, [row], damaged=True))
-    return True
+        damaged = [row for row in rows if session.get(type(row), row.id)]
+    logged(lambda: damage.mark(store, rows[0].project_id, damaged, damaged=True))
+    return damaged
 
 
 class _SafeNames:
@@ -88,13 +107,22 @@ class _SafeNames:
     def __init__(self) -> None:
         # For each path in use, the last number that was tried to tell another file from it.
         self._last_number: dict[str, int] = {}
+        self._boxed_by_digest: dict[str, str] = {}
 
     def folder(self, parent: str, name: str) -> str:
         return self._unused(parent + _safe(name), "")
 
-    def file(self, parent: str, name: str) -> str:
+    def photo(self, folder: str, row: PhotoRow) -> str:
+        """A photo with boxes may show several classes, so it goes in none of their folders, and comes once."""
+        if row.crop is None:
+            return self._file(folder, row.filename)
+        if row.crop.file_digest not in self._boxed_by_digest:
+            self._boxed_by_digest[row.crop.file_digest] = self._file(BOXED_PHOTOS, row.filename)
+        return self._boxed_by_digest[row.crop.file_digest]
+
+    def _file(self, folder: str, name: str) -> str:
         safe = PurePosixPath(_safe(name))
-        return self._unused(parent + safe.stem, safe.suffix)
+        return self._unused(f"{folder}/{safe.stem}", safe.suffix)
 
     def _unused(self, stem: str, suffix: str) -> str:
         path = stem + suffix

@@ -17,11 +17,12 @@ from geoshot.app.projects.transfer.outcome import Outcome, outcome_of
 from geoshot.app.projects.transfer.plan import Holdings, ImportOptions, Plan, make_plan
 from geoshot.app.store.damage import damaged_among
 from geoshot.app.store.staging import Staged, Staging
-from geoshot.app.store.store import Store
+from geoshot.app.store.store import Store, file_digest_of
 from geoshot.app.store.tables import JobRow, ShotRow, TestPhotoRow
 from geoshot.app.uploads import Limit
+from geoshot.model.catalogue.boxes import require_inside
 from geoshot.model.catalogue.contents import ReadOptions
-from geoshot.model.catalogue.listing import ListedPhoto, Listing, list_catalogue, sha256_of
+from geoshot.model.catalogue.listing import ListedPhoto, Listing, by_file, list_catalogue, sha256_of
 from geoshot.model.catalogue.reader import nothing_to_import, read_catalogue
 from geoshot.model.catalogue.sources import ZipSource
 from geoshot.model.cores import usable_cores
@@ -74,14 +75,13 @@ class Importer:
 
     def from_listing(self, listing: Listing) -> Outcome:
         """Its files must be uploaded or stored already. A dry run says which are not."""
-        self._check_count(len(listing.photos))
         holdings = self._holdings()
         listing, plan = self._begin(listing, holdings)
         mending = [photo for photo, row in plan.known if row.damaged]
         uploaded = uploads.uploaded_digests(self.store, self.project_id)
         not_uploaded = {photo.sha256 for photo in plan.new + mending if photo.sha256} - uploaded
-        copies = [row for digest in not_uploaded for row in holdings.by_digest.get(digest, [])]
-        intact_copies = {row.digest: row for row in set(copies) - set(damaged_among(self.store, copies))}
+        copies = [row for row in holdings.labels if file_digest_of(row) in not_uploaded]
+        intact_copies = {file_digest_of(row): row for row in set(copies) - set(damaged_among(self.store, copies))}
         missing = sorted(not_uploaded - intact_copies.keys())
         if self.options.dry_run:
             return outcome_of(listing, plan, len(mending), missing=missing)
@@ -101,6 +101,7 @@ class Importer:
 
     def _begin(self, listing: Listing, holdings: Holdings) -> tuple[Listing, Plan]:
         """Whatever can be refused is refused here, before any photo is decoded."""
+        self._check_count(len(listing.photos))
         listing = adapting.cleaned(listing, self.options.as_tests)
         if self.options.mirror:
             listing = adapting.following_renames(listing, holdings)
@@ -124,20 +125,25 @@ class Importer:
         """Gives the photos that were stored, and what is wrong with the others, by digest. A dry run stores none."""
         staged: dict[ListedPhoto, Staged] = {}
         unreadable: dict[str, str] = {}
+        files = by_file(photos)
 
-        def stage(photo: ListedPhoto) -> None:
+        def stage(digest: str) -> None:
+            parts = files[digest]
             try:
-                data = fetch(photo)
+                data = fetch(parts[0])
             except InputError as error:
-                unreadable[photo.sha256 or ""] = str(error)
+                unreadable[digest] = str(error)
                 return
-            if not self.options.dry_run:
-                staged[photo] = area.stage(photo.label, photo.filename, data)
+            if boxes := [photo.box for photo in parts if photo.box]:
+                require_inside(parts[0].path, data, boxes)
+            for photo in [] if self.options.dry_run else parts:
+                staged[photo] = area.stage(photo.label, photo.filename, data, photo.box)
 
         done = 0
         with ThreadPoolExecutor(usable_cores()) as pool:
-            for batch in itertools.batched(photos, _AT_ONCE, strict=False):
-                list(pool.map(stage, batch))
+            for digests in itertools.batched(files, _AT_ONCE, strict=False):
+                list(pool.map(stage, digests))
+                batch = [photo for digest in digests for photo in files[digest]]
                 self.on_stored([staged[photo] for photo in batch if photo in staged and not photo.is_test_photo])
                 done += len(batch)
                 self.on_progress(done, len(photos))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from geoshot.app.projects.transfer.plan import Plan
 from geoshot.app.store.tables import JobRow, ShotRow
+from geoshot.model.catalogue.contents import describe_part
 from geoshot.model.catalogue.listing import Listing
 
 
@@ -68,10 +69,13 @@ def outcome_of(
 
 def _added(plan: Plan) -> Changes:
     tests = [photo for photo in plan.new if photo.is_test_photo]
-    return Changes(plan.new_classes, len(plan.new) - len(tests), len(tests), [photo.path for photo in plan.new])
+    return Changes(plan.new_classes, len(plan.new) - len(tests), len(tests), [photo.name for photo in plan.new])
 
 
 def _removed(plan: Plan) -> Changes:
     shots = [row for row in plan.removed if isinstance(row, ShotRow)]
-    files = sorted(row.filename if label is None else f"{label}/{row.filename}" for row, label in plan.removed.items())
+    files = sorted(
+        describe_part(row.filename if label is None else f"{label}/{row.filename}", row.box)
+        for row, label in plan.removed.items()
+    )
     return Changes([row.name for row in plan.removed_classes], len(shots), len(plan.removed) - len(shots), files)

@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 
 from geoshot.app.projects.classes import checked_metadata
 from geoshot.app.store.tables import ClassRow, ShotRow, TestPhotoRow
+from geoshot.model.box import digest_of_part
 from geoshot.model.catalogue.contents import ListedClass, Repeats
 from geoshot.model.catalogue.listing import ListedPhoto, Listing
 from geoshot.model.names import name_key
@@ -64,6 +65,11 @@ def label_key(label: str | None) -> str:
     return name_key(label or "")
 
 
+def row_digest(photo: ListedPhoto) -> str:
+    """What its row has, or would have, as `digest`. It is empty for a file that cannot be read."""
+    return digest_of_part(photo.sha256, photo.box) if photo.sha256 else ""
+
+
 def make_plan(holdings: Holdings, listing: Listing, options: ImportOptions) -> Plan:
     plan = Plan()
     if options.mirror:
@@ -76,7 +82,7 @@ def make_plan(holdings: Holdings, listing: Listing, options: ImportOptions) -> P
 def _plan_removals(plan: Plan, holdings: Holdings, listing: Listing, as_tests: bool) -> None:
     """A mirror of shots leaves the test photos alone, and the other way round."""
     photos = [photo for photo in listing.photos if photo.is_test_photo == as_tests]
-    listed = {(label_key(photo.label), photo.sha256) for photo in photos}
+    listed = {(label_key(photo.label), row_digest(photo)) for photo in photos}
     # A file that has become unreadable is no reason to lose the good copy of it.
     unreadable = {(label_key(photo.label), photo.filename) for photo in photos if photo.sha256 is None}
     if not as_tests:
@@ -97,25 +103,26 @@ def _plan_removals(plan: Plan, holdings: Holdings, listing: Listing, as_tests: b
 def _plan_photos(plan: Plan, holdings: Holdings, listing: Listing, mirror: bool) -> None:
     repeats = {False: Repeats(), True: Repeats()}
     test_digests: set[str] = set()
-    shot_digests = {photo.sha256 for photo in listing.photos if not photo.is_test_photo}
+    shot_digests = {row_digest(photo) for photo in listing.photos if not photo.is_test_photo}
     for photo in listing.photos:
         key = label_key(photo.label)
-        if photo.sha256 is None or not repeats[photo.is_test_photo].is_new(photo.sha256, key, photo.path):
+        digest = row_digest(photo)
+        if not digest or not repeats[photo.is_test_photo].is_new(digest, key, photo.name):
             continue
-        copies = [row for row in holdings.by_digest.get(photo.sha256, []) if row not in plan.removed]
+        copies = [row for row in holdings.by_digest.get(digest, []) if row not in plan.removed]
         shots = [row for row in copies if isinstance(row, ShotRow)]
         tests = [row for row in copies if isinstance(row, TestPhotoRow)]
         if not photo.is_test_photo:
             _plan_shot(plan, holdings, photo, shots, mirror)
             is_both = bool(tests)
-        elif photo.sha256 in test_digests:
+        elif digest in test_digests:
             continue  # A test photo has one right answer, so the first label stands.
         else:
-            test_digests.add(photo.sha256)
+            test_digests.add(digest)
             _plan_test_photo(plan, photo, tests)
-            is_both = bool(shots) or photo.sha256 in shot_digests
+            is_both = bool(shots) or digest in shot_digests
         if is_both:
-            plan.notes.append(f"{photo.path} is both a shot and a test photo, which flatters the reports")
+            plan.notes.append(f"{photo.name} is both a shot and a test photo, which flatters the reports")
     plan.notes += repeats[False].notes() + repeats[True].notes()
 
 
@@ -126,11 +133,11 @@ def _plan_shot(plan: Plan, holdings: Holdings, photo: ListedPhoto, copies: list[
         return
     elsewhere = " and ".join(_describe(holdings.labels[row]) for row in copies)
     if mirror and any(not row.imported for row in copies):
-        plan.notes.append(f"{photo.path} was not added, as somebody has put the same photo in {elsewhere}")
+        plan.notes.append(f"{photo.name} was not added, as somebody has put the same photo in {elsewhere}")
         return
     plan.new.append(photo)
     if copies:
-        plan.notes.append(f"{photo.path} is also in {elsewhere}")
+        plan.notes.append(f"{photo.name} is also in {elsewhere}")
 
 
 def _plan_test_photo(plan: Plan, photo: ListedPhoto, copies: list[TestPhotoRow]) -> None:
@@ -141,7 +148,7 @@ def _plan_test_photo(plan: Plan, photo: ListedPhoto, copies: list[TestPhotoRow])
     plan.known.append((photo, row))
     if row.key != label_key(photo.label):
         label = "no label" if row.label is None else f"the label {row.label!r}"
-        plan.notes.append(f"{photo.path} is a test photo already, and keeps {label}")
+        plan.notes.append(f"{photo.name} is a test photo already, and keeps {label}")
 
 
 def _plan_classes(plan: Plan, holdings: Holdings, listing: Listing) -> None:

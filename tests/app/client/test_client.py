@@ -8,6 +8,7 @@ import sys
 from pathlib import PurePosixPath
 
 import pytest
+from PIL import Image
 
 from geoshot import ApiError, Client
 from geoshot.app.cli.remote.options import client_from
@@ -16,7 +17,7 @@ from geoshot.app.client import digests
 from geoshot.app.client.answers import Unreadable
 from geoshot.model.catalogue.sources import FolderSource
 from geoshot.model.errors import InputError
-from helpers import photo, photos, write_classes
+from helpers import photo, photos, picture, write_classes
 from stack import free_ports
 
 
@@ -148,6 +149,30 @@ def test_an_import_sends_only_what_the_server_lacks_and_resumes_after_a_cut(no_t
     assert not list((server.data_dir / "files" / "uploads").iterdir())
     with pytest.raises(ApiError, match="force"):
         client.import_catalogue(folder / "cat", mirror=True)
+
+
+def test_boxes_are_imported_and_predicted_and_exported(no_training, server, project, client, tmp_path):
+    scene = Image.new("RGB", (600, 300))
+    for left, subject in [(0, "cat"), (300, "rocket")]:
+        scene.paste(picture(subject).resize((300, 300)), (left, 0))
+    folder = tmp_path / "shop"
+    folder.mkdir()
+    scene.save(folder / "scene.jpg")
+    table = "file,label,xmin,ymin,xmax,ymax\nscene.jpg,cat,0,0,300,300\nscene.jpg,rocket,300,0,{},300\n"
+    (folder / "boxes.csv").write_text(table.format(601))
+    with pytest.raises(InputError, match="outside"):
+        client.import_catalogue(folder, dry_run=True)
+    (folder / "boxes.csv").write_text(table.format(600))
+    assert client.import_catalogue(folder).sent == 1
+    (folder / "boxes.csv").write_text(table.format(590))
+    assert client.import_catalogue(folder, mirror=True).sent == 0
+    assert [shot.box for shot in client.shots("rocket")] == [(300, 0, 590, 300)]
+    assert client.export(tmp_path / "all.zip").shots == 2
+
+    assert client.predict(folder / "scene.jpg", box=(310, 5, 600, 300)).label == "rocket"
+    boxes = ["--box", "310,5,600,300", "--box", "0,0,290,290"]
+    lines = server.cli("predict", folder, *boxes, "--project", project.name).stdout.splitlines()
+    assert [line.split("\t")[1::2] for line in lines] == [["rocket", "310,5,600,300"], ["cat", "0,0,290,290"]]
 
 
 def test_enroll_and_predict_on_the_command_line(no_training, server, project, tmp_path):

@@ -247,6 +247,7 @@ def test_a_row_without_a_class_can_give_a_photo_of_no_class():
         (FLAT, "Datei,Ware,Regal\n1.jpg,a,b\n", "class_column"),
         (FLAT, "file,a,A\n1.jpg,1,0\n2.jpg,0,1\n", "letter case"),
         (FLAT, "file,product,sku\n1.jpg,,7\n", "It has no class"),
+        (FLAT, "file,label,xmin,ymin,width,height\n1.jpg,a,1,2,3,4\n", "no column xmax"),
         (FLAT, "front,back\n1.jpg,2.jpg\n", "class_column"),
         (FLAT, "file,price\n1.jpg,1.95\n", "class_column"),
         (FLAT, "file,label\n1.jpg,Milk, whole\n", "Line 2 .* more cells"),
@@ -258,6 +259,26 @@ def test_a_row_without_a_class_can_give_a_photo_of_no_class():
 def test_a_table_that_could_be_misread_is_refused(photos, table, cause):
     with pytest.raises(InputError, match=cause):
         read(photos, {"labels.csv": table})
+
+
+@pytest.mark.parametrize(("photos", "heading"), [("1.jpg|2.jpg", "Class"), ("a/1.jpg|b/2.jpg", "Price")])
+def test_a_table_gives_boxes_whether_or_not_it_gives_the_classes(photos, heading):
+    rows = ["1.jpg;64;64;{};40;1;2;30,4", "1.jpg;64;64;{};9;5;6;7", "2.jpg;64;64;{};;;;"]
+    cells = "aab" if heading == "Class" else ["1,95"] * 3
+    table = f"File;Width;Height;{heading};Y Max;xmin;ymin;x_max\n" + "\n".join(map(str.format, rows, cells))
+    catalogue = read(photos, {"t.csv": table})
+    boxes = [(entry.label, entry.box) for entry in catalogue.entries]
+    assert boxes == [("a", (1, 2, 30, 40)), ("a", (5, 6, 7, 9)), ("b", None)]
+    assert "Width" not in metadata(catalogue)["a"]
+
+
+@pytest.mark.parametrize(
+    ("edges", "cause"),
+    [("9,1,5,5", "reversed"), ("5,1,5,5", "empty"), ("1,2,3,", "four numbers"), ('1,2,"1,234",9', "four numbers")],
+)
+def test_a_bad_box_is_refused_with_its_line(edges, cause):
+    with pytest.raises(InputError, match=f"Line 2 of t.csv .* {cause}"):
+        read("1.jpg", {"t.csv": f"file,label,xmin,ymin,xmax,ymax\n1.jpg,a,{edges}\n"})
 
 
 def test_the_column_of_classes_can_be_named():

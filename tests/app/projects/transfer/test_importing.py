@@ -191,6 +191,39 @@ def test_an_export_names_a_damaged_shot_and_an_import_mends_it(shop):
     assert all(shop.store.is_intact(row) and not row.damaged for row in shop.holdings().shots)
 
 
+def with_boxes(*rows):
+    return {"t.csv": "\n".join(["file,label,xmin,ymin,xmax,ymax", *rows])}
+
+
+@on_sqlite
+def test_boxes_share_one_file_through_imports_mirrors_and_exports(shop):
+    def boxes():
+        return sorted((label, row.box) for row, label in shop.holdings().labels.items())
+
+    shop.import_("1.png", with_boxes("1.png,milk,0,0,9,9", "1.png,tea,9,9,32,32"))
+    shop.import_("1.png", with_boxes("1.png,jam,2,2,8,8"), as_tests=True)
+    done = shop.import_("1.png", with_boxes("1.png,milk,0,0,8,8", "1.png,tea,9,9,32,32"), mirror=True)
+    assert (done.added.files, done.removed.files, done.notes) == (["1.png [0,0,8,8]"], ["milk/1.png [0,0,9,9]"], [])
+    expected = [("jam", [2, 2, 8, 8]), ("milk", [0, 0, 8, 8]), ("tea", [9, 9, 32, 32])]
+    assert (boxes(), len(shop.files())) == (expected, 1)
+
+    export = io.BytesIO(b"".join(export_zip(shop.store, shop.id)))
+    assert zipfile.ZipFile(export).namelist() == [".boxes/1.png", "geoshot-manifest.json"]
+    for as_tests in (False, True):
+        shop.import_("rice/2.png", as_tests=as_tests, mirror=True, force=True)
+    Importer(shop.store, shop.id, ImportOptions()).from_zip(export, ReadOptions())
+    assert [found for found in boxes() if found[0] != "rice"] == expected
+    assert shop.paths("tests") == "jam/1.png rice/2.png"
+
+
+@on_sqlite
+@pytest.mark.parametrize("dry_run", [False, True])
+def test_a_box_outside_its_photo_refuses_the_import(shop, dry_run):
+    with pytest.raises(InputError, match=r"2\.png is 32 x 32 pixels .* outside"):
+        shop.import_("1.png 2.png", with_boxes("1.png,milk,0,0,9,9", "2.png,tea,9,9,33,32"), dry_run=dry_run)
+    assert (shop.paths(), shop.files()) == ("", set())
+
+
 def test_uploads_are_swept_once_they_are_old_or_their_project_is_gone(shop, monkeypatch):
     data = photo("1.png")
     for project_id in (shop.id, "deleted"):
