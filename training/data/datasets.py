@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from geoshot.model.catalogue.contents import Entry, ReadOptions, Repeats
+from geoshot.model.box import Crop, digest_of_part
+from geoshot.model.catalogue.boxes import require_inside
+from geoshot.model.catalogue.contents import Entry, ReadOptions, Repeats, describe_part
 from geoshot.model.catalogue.reader import read_catalogue
 from geoshot.model.catalogue.sources import Source, open_source, read_photo
 from geoshot.model.cores import usable_cores
@@ -21,7 +23,10 @@ _CHECK_SIZE = 32
 
 @dataclass(frozen=True)
 class Dataset:
-    """A shot's id is its path and its label the name of its class. Images outside any split count as `train`."""
+    """A shot's id is its path, with its box if it has one, and its label the name of its class.
+
+    Images outside any split count as `train`.
+    """
 
     train: list[Shot] = field(default_factory=list)
     val: list[Shot] = field(default_factory=list)
@@ -31,7 +36,7 @@ class Dataset:
 
 def read_file(shot: Shot, encoding: str = "utf-8") -> bytes:
     """`encoding` is that of the names in a zip, if the shot lies in one."""
-    return read_photo(shot.id, encoding)
+    return read_photo(shot.crop.file_id if shot.crop else shot.id, encoding)
 
 
 def load_dataset(
@@ -64,10 +69,17 @@ def _checked(root: Path, source: Source, entries: list[Entry], notes: list[str],
         for entry, result in zip(entries, counted(results, len(entries), progress, "Checking images"), strict=True):
             if isinstance(result, InputError):
                 dataset.notes.append(f"{entry.path} {result}, and was skipped")
-            elif repeats.is_new(result, entry.label or "", str(entry.path)):
-                getattr(dataset, entry.split or "train").append(Shot(str(root / entry.path), entry.label, result))
+                continue
+            shot = _shot_of(root / entry.path, entry, result)
+            if repeats.is_new(shot.digest, entry.label or "", describe_part(entry.path, entry.box)):
+                getattr(dataset, entry.split or "train").append(shot)
     dataset.notes.extend(repeats.notes())
     return dataset
+
+
+def _shot_of(path: Path, entry: Entry, file_digest: str) -> Shot:
+    crop = Crop(str(path), file_digest, entry.box) if entry.box else None
+    return Shot(describe_part(path, entry.box), entry.label, digest_of_part(file_digest, entry.box), crop)
 
 
 def _digest_or_error(source: Source, entry: Entry) -> str | InputError:
@@ -76,4 +88,6 @@ def _digest_or_error(source: Source, entry: Entry) -> str | InputError:
         open_picture(data, _CHECK_SIZE)
     except InputError as error:
         return error
+    if entry.box:
+        require_inside(str(entry.path), data, [entry.box])
     return hashlib.sha256(data).hexdigest()

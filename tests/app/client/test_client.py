@@ -17,6 +17,7 @@ from geoshot.app.client import digests
 from geoshot.app.client.answers import Unreadable
 from geoshot.model.catalogue.sources import FolderSource
 from geoshot.model.errors import InputError
+from geoshot.training.data.datasets import load_dataset, read_file
 from helpers import photo, photos, picture, write_classes
 from stack import free_ports
 
@@ -168,6 +169,9 @@ def test_boxes_are_imported_and_predicted_and_exported(no_training, server, proj
     assert client.import_catalogue(folder, mirror=True).sent == 0
     assert [shot.box for shot in client.shots("rocket")] == [(300, 0, 590, 300)]
     assert client.export(tmp_path / "all.zip").shots == 2
+    whole = (folder / "scene.jpg").read_bytes()
+    offline = load_dataset(tmp_path / "all.zip").train
+    assert [(shot.crop.box[2], read_file(shot)) for shot in offline] == [(300, whole), (590, whole)]
 
     assert client.predict(folder / "scene.jpg", box=(310, 5, 600, 300)).label == "rocket"
     boxes = ["--box", "310,5,600,300", "--box", "0,0,290,290"]
