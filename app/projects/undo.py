@@ -16,13 +16,14 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from geoshot.app.admin_key import sign, signed_text
-from geoshot.app.errors import ConflictError, GoneError
+from geoshot.app.errors import ConflictError, DomainError, GoneError
 from geoshot.app.projects import classes, shots, test_photos
 from geoshot.app.store.database import in_batches
 from geoshot.app.store.files import review_file
-from geoshot.app.store.staging import Staging
+from geoshot.app.store.staging import Staged, Staging
 from geoshot.app.store.store import Store
 from geoshot.app.store.tables import ClassRow, Hold, JobRow, ReviewRow, ShotRow, TestPhotoRow
+from geoshot.model.images.box import Crop
 from geoshot.model.names import name_key
 
 UNDO_SECONDS = 3600
@@ -37,6 +38,7 @@ class FormerShot(msgspec.Struct):
     filename: str
     imported: bool
     held: Hold | None
+    crop: Crop | None
 
 
 class FormerClass(msgspec.Struct):
@@ -82,7 +84,7 @@ def token_of(change: Change, admin_key: str) -> str:
     return sign(admin_key, "undo", text, UNDO_SECONDS)
 
 
-def change_in(token: str, admin_key: str, project_id: str) -> Change:
+def _change_in(token: str, admin_key: str, project_id: str) -> Change:
     text = signed_text(admin_key, "undo", token)
     if text is None:
         raise GoneError("This can no longer be undone. A change can be undone for an hour.")
@@ -132,17 +134,12 @@ def merging(store: Store, project_id: str, name: str, into: str) -> Iterator[Cha
         yield change
 
 
-def take_back(store: Store, change: Change) -> JobRow | None:
+def take_back(store: Store, project_id: str, token: str, admin_key: str) -> JobRow | None:
     """All or nothing. Gives the job that trains on the result, unless only test photos were concerned."""
-    project_id = change.project_id
-    with Staging(store) as area:
-        copies = {
-            shot.id: area.stage(None, shot.filename, _photo(store, project_id, shot.digest)).id
-            for shot in change.former_shots
-            if shot.id not in change.placed_shots
-        }
-        for review in change.settled_reviews:
-            store.files.put(review_file(review.id), _photo(store, project_id, review.digest))
+    change = _change_in(token, admin_key, project_id)
+    with Staging(store) as area, _review_files(store, change):
+        deleted = [shot for shot in change.former_shots if shot.id not in change.placed_shots]
+        copies = {shot.id: _copy_of(area, project_id, shot) for shot in deleted}
 
         def restore(session: Session) -> tuple[list[ShotRow | TestPhotoRow], JobRow | None]:
             _restore_class(session, change)
@@ -158,6 +155,26 @@ def take_back(store: Store, change: Change) -> JobRow | None:
         removed, job = area.commit(project_id, restore)
     shots.remove_files(store, removed)
     return job
+
+
+@contextmanager
+def _review_files(store: Store, change: Change) -> Iterator[None]:
+    """Stores them before their rows come back, and removes those that get no row."""
+    ids = [review.id for review in change.settled_reviews]
+    try:
+        for review in change.settled_reviews:
+            store.files.put(review_file(review.id), _photo(store, change.project_id, review.digest))
+        yield
+    except DomainError:
+        with store.database.read() as session:
+            with_rows = in_batches(session, select(ReviewRow.id), ReviewRow.id, ids)
+        store.files.delete(map(review_file, set(ids) - set(with_rows)))
+        raise
+
+
+def _copy_of(area: Staging, project_id: str, shot: FormerShot) -> Staged:
+    box = shot.crop.box if shot.crop else None
+    return area.stage(None, shot.filename, _photo(area.store, project_id, shot.digest), box)
 
 
 def _photo(store: Store, project_id: str, digest: str) -> bytes:
@@ -183,8 +200,8 @@ def _restore_class(session: Session, change: Change) -> None:
     session.flush()
 
 
-def _restore_shots(session: Session, change: Change, copies: dict[str, str]) -> list[ShotRow]:
-    """Puts back those that were moved or deleted, and gives those that were added. `copies` are new ids, by old ids."""
+def _restore_shots(session: Session, change: Change, copies: dict[str, Staged]) -> list[ShotRow]:
+    """Puts back those that were moved or deleted, and gives those that were added. `copies` are by former ids."""
     placed = {row.id: row for row in in_batches(session, select(ShotRow), ShotRow.id, change.placed_shots)}
     if {row.id: row.class_id for row in placed.values()} != change.placed_shots:
         raise ConflictError(_CHANGED_SINCE)
@@ -199,7 +216,8 @@ def _restore_shots(session: Session, change: Change, copies: dict[str, str]) -> 
             moved.class_id = former.class_id
             moved.imported = former.imported
         else:
-            fields = msgspec.structs.asdict(former) | {"id": copies[former.id]}
+            copy = copies[former.id]
+            fields = msgspec.structs.asdict(former) | {"id": copy.id, "crop": copy.crop}
             session.add(ShotRow(project_id=change.project_id, **fields))
     return list(placed.values())
 

@@ -16,7 +16,7 @@ def describe(snapshot: Snapshot, row: ReviewRow) -> dict[str, Any]:
     """From the features that the prediction had. They are close to those that a later version would find."""
     features = features_of(row, snapshot.base.id)
     if features:
-        answer = snapshot.answer([entry for _, entry in snapshot.rank(features, "both", _CANDIDATES)])
+        answer = snapshot.predict(features, "both", _CANDIDATES, threshold=None)
     else:
         answer = _stored_answer(snapshot, row)
     return {"id": row.id, "filename": row.filename, "created_at": row.created_at} | answer

@@ -130,7 +130,3 @@ def jpeg(context: Context, digest: str, read: Callable[[], bytes], size: int, bo
     data = pictures.as_jpeg(context.store.settings, digest, read, size, box)
     # A browser's cache would keep the photo after a logout or a deletion.
     return Response(data, media_type="image/jpeg", headers={"Cache-Control": "no-store"})
-
-
-def picture(context: Context, digest: str, file: str, size: int) -> Response:
-    return jpeg(context, digest, lambda: context.store.read_photo(file), size)
