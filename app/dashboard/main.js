@@ -1,62 +1,71 @@
-// Logging in, the frame round every page, and routing by #/project/page/name.
+// Logging in, and routing by #/project/page/name.
 
-import { watchJobs } from "./lib/activity.js";
+import { Frame } from "./frame.js";
 import { get, read } from "./lib/api.js";
-import { fill, h, icon } from "./lib/dom.js";
-import { go, isAdmin, link, linkIn, on, session } from "./lib/session.js";
-import { button, empty, select } from "./lib/ui.js";
-import { classPage, negativesPage } from "./pages/class.js";
-import { classesPage } from "./pages/classes.js";
+import { fill, h } from "./lib/dom.js";
+import { quoted } from "./lib/format.js";
+import { isAdmin, linkIn, on, session, Visit } from "./lib/session.js";
+import { button, clearToasts, empty, heading } from "./lib/ui.js";
+import { classPage, negativesPage } from "./pages/classes/class.js";
+import { classesPage } from "./pages/classes/classes.js";
+import { damagedPage } from "./pages/classes/damaged.js";
+import { heldPage } from "./pages/classes/held.js";
 import { keysPage } from "./pages/keys.js";
 import { loginPage } from "./pages/login.js";
 import { mapPage } from "./pages/map.js";
 import { projectsPage } from "./pages/projects.js";
+import { qualityPage } from "./pages/quality.js";
 import { reviewPage } from "./pages/review.js";
 import { statusPage } from "./pages/status.js";
+import { testsPage } from "./pages/tests.js";
 import { trainingPage } from "./pages/training.js";
 import { tryPage } from "./pages/try.js";
 
+// A page with an icon is listed in the frame. One without lies `under` another.
 const PAGES = new Map([
   ["try", { title: "Try it", icon: "photo", draw: tryPage }],
   ["classes", { title: "Classes", icon: "classes", draw: classesPage }],
   ["class", { title: "Class", under: "classes", draw: classPage }],
   ["negatives", { title: "Negatives", under: "classes", draw: negativesPage }],
+  ["held", { title: "Held shots", under: "classes", draw: heldPage }],
+  ["damaged", { title: "Damaged shots", under: "classes", draw: damagedPage }],
+  ["review", { title: "Review", icon: "review", draw: reviewPage }],
+  ["quality", { title: "Quality", icon: "quality", draw: qualityPage }],
+  ["tests", { title: "Test photos", under: "quality", draw: testsPage }],
   ["training", { title: "Training", icon: "training", draw: trainingPage }],
   ["map", { title: "Map", icon: "map", draw: mapPage }],
-  ["review", { title: "Review", icon: "review", draw: reviewPage }],
   ["projects", { title: "Projects", icon: "projects", draw: projectsPage, admin: true }],
   ["keys", { title: "Keys", icon: "key", draw: keysPage, admin: true }],
   ["status", { title: "Status", icon: "status", draw: statusPage, admin: true }],
 ]);
 
 const app = document.getElementById("app");
-const allowed = (page) => page && (!page.admin || isAdmin());
-let visit = new AbortController(); // Ends when the page is left.
-let stay = new AbortController(); // Ends when the project is left.
+const isAllowed = (page) => page && (!page.admin || isAdmin());
+let leaving = new AbortController();
 let frame = null;
+let projects = [];
 
-function leaveProject() {
-  stay.abort();
-  stay = new AbortController();
+function dropFrame() {
+  frame?.watch(null);
   frame = null;
+  projects = [];
+  clearToasts();
 }
 
 function showLogin(problem) {
-  visit.abort();
-  leaveProject();
-  closeDialogs();
+  leaving.abort();
+  dropFrame();
   session.holder = null;
   document.title = "Log in · geoshot";
-  fill(
-    app,
-    loginPage(problem, (key) => logIn(key).then(route)),
-  );
+  const enter = (key) => logIn(key).then(route);
+  fill(app, loginPage(problem, enter));
   app.querySelector("[type=password]").focus();
 }
 
 async function logIn(key) {
+  session.holder = null;
+  dropFrame();
   session.holder = await read("POST", "../login", { key });
-  leaveProject();
 }
 
 async function logOut() {
@@ -64,48 +73,20 @@ async function logOut() {
   showLogin();
 }
 
-function closeDialogs() {
-  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+/** Gives why a login link did not work, if it did not. The browser may be logged in all the same. */
+async function useLoginLink() {
+  const key = new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B")).get("key");
+  if (key === null) return;
+  history.replaceState(null, "", location.pathname);
+  try {
+    await logIn(key);
+  } catch (error) {
+    return error.message;
+  }
 }
 
-function drawFrame(projects) {
-  const onchange = ({ target }) => go(linkIn(target.value, frame.section));
-  const switcher = select(
-    { "aria-label": "Project", onchange },
-    projects.map((name) => [name, name]),
-    session.project,
-  );
-  const listed = [...PAGES].filter(([, page]) => page.icon && allowed(page));
-  const links = new Map(
-    listed.map(([name, page]) => [name, h("a", { href: link(name) }, icon(page.icon), page.title)]),
-  );
-  const main = h("main.stack", { tabindex: -1 });
-  const sidebar = h(
-    "header.sidebar",
-    h(
-      "a.brand",
-      { href: link("try"), "aria-label": "geoshot" },
-      h("img", { src: "icon.svg", alt: "" }),
-      h("span", "geoshot"),
-    ),
-    switcher,
-    h("nav", { "aria-label": "Pages" }, [...links.values()]),
-    watchJobs(stay.signal),
-    h(".account", h("a.button.quiet", { href: "../docs" }, "API docs"), button("Log out", logOut, { kind: "quiet" })),
-  );
-  fill(
-    app,
-    h(
-      ".frame",
-      button("Skip to content", () => main.focus(), { kind: "skip" }),
-      sidebar,
-      main,
-    ),
-  );
-  return { main, links };
-}
-
-function hashParts() {
+/** The project, the page and the name in the address. */
+function addressParts() {
   try {
     return location.hash.split("/").slice(1).map(decodeURIComponent);
   } catch {
@@ -113,62 +94,68 @@ function hashParts() {
   }
 }
 
-async function enterProject(wanted, signal) {
-  const projects = (await get("../projects", { limit: 10_000 })).items.map(({ name }) => name);
-  if (signal.aborted) return;
-  leaveProject();
-  session.project = [wanted, session.project, "default", projects[0]].find((name) => projects.includes(name));
-  frame = drawFrame(projects);
+function noSuchProject(name) {
+  const advice = "It has been deleted, or your key is for another project.";
+  const links = projects.slice(0, 5).map((other) => h("a.button", { href: linkIn(other, "try") }, `Open ${other}`));
+  return [heading("Project not found"), empty("projects", `There is no project ${quoted(name)}`, advice, links)];
 }
 
-async function showPage(signal) {
-  const [project, wanted, name] = hashParts();
-  const arriving = !frame;
-  if (!frame || project !== session.project) await enterProject(project, signal);
-  if (signal.aborted) return;
-  const id = allowed(PAGES.get(wanted)) ? wanted : "try";
-  const page = PAGES.get(id);
-  if (project !== session.project || id !== wanted) history.replaceState(null, "", link(id));
+const failure = (error) => [
+  heading("This page cannot be shown"),
+  empty("status", "Something is in the way", error.message, button("Try again", route)),
+];
 
-  frame.section = page.under ?? id;
-  for (const [section, anchor] of frame.links) anchor.ariaCurrent = section === frame.section ? "page" : null;
-  frame.links.get(frame.section).scrollIntoView({ block: "nearest", inline: "center" });
-  document.title = `${name ?? page.title} · geoshot`;
+async function showPage(signal) {
+  const [named, wanted, name] = addressParts();
+  const id = isAllowed(PAGES.get(wanted)) ? wanted : "try";
+  const page = PAGES.get(id);
+  const visit = new Visit(named || session.holder.project || "default", signal);
+  if (!named || id !== wanted) history.replaceState(null, "", visit.link(id));
+  document.title = `${id === "class" ? name : page.title} · ${visit.project} · geoshot`;
+
+  const isArriving = !frame;
+  if (isArriving) {
+    const listed = [...PAGES].filter(([, candidate]) => candidate.icon && isAllowed(candidate));
+    frame = new Frame(listed, logOut);
+    fill(app, frame.element);
+  }
+  // The old page goes before anything is awaited, so that it cannot be used under the new project's name.
+  frame.show(visit, page.under ?? id, projects);
   fill(frame.main, h("p.loading", "Loading…"));
-  const content = await page.draw(signal, name);
+
+  let content;
+  try {
+    const listing = await get("../projects", { limit: 10_000 }, signal);
+    signal.throwIfAborted();
+    projects = listing.items.map((project) => project.name);
+    frame.show(visit, page.under ?? id, projects);
+    content = projects.includes(visit.project) ? await page.draw(visit, name) : noSuchProject(visit.project);
+  } catch (error) {
+    content = failure(error);
+  }
   if (signal.aborted) return;
   fill(frame.main, content);
-  if (!arriving) frame.main.focus({ preventScroll: true });
+  if (!isArriving) frame.main.focus({ preventScroll: true });
 }
 
 async function route() {
-  visit.abort();
-  const { signal } = (visit = new AbortController());
-  closeDialogs();
-  const key = new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B")).get("key");
-  try {
-    if (key !== null) {
-      history.replaceState(null, "", location.pathname); // Before any request, so that the key is not left in view.
-      await logIn(key);
+  leaving.abort();
+  leaving = new AbortController();
+  const { signal } = leaving;
+  if (location.hash.startsWith("#key=") || !session.holder) {
+    const problem = await useLoginLink();
+    try {
+      session.holder ??= await get("../login");
+    } catch (error) {
+      return showLogin(error.message);
     }
-    session.holder ??= await get("../login");
-    if (!session.holder) return showLogin();
-  } catch (error) {
-    return showLogin(error.message);
+    if (signal.aborted) return;
+    if (!session.holder) return showLogin(problem);
   }
-  try {
-    await showPage(signal);
-  } catch (error) {
-    if (!signal.aborted)
-      fill(frame?.main ?? app, empty("status", "This page cannot be shown", error.message, button("Try again", route)));
-  }
+  await showPage(signal);
 }
 
 addEventListener("hashchange", route);
 on("navigate", route);
 on("logout", showLogin);
-on("projects", () => {
-  leaveProject();
-  route();
-});
 route();

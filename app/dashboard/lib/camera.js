@@ -1,6 +1,7 @@
+import { dialog } from "./dialogs.js";
 import { fill, h } from "./dom.js";
 import { count } from "./format.js";
-import { button, dialog } from "./ui.js";
+import { button } from "./ui.js";
 
 const REASONS = {
   NotAllowedError: "The browser was not allowed to use the camera. Allow it in the address bar, then try again.",
@@ -14,7 +15,7 @@ async function openStream() {
   try {
     return await navigator.mediaDevices.getUserMedia({ video: { facingMode: "environment", width: { ideal: 1280 } } });
   } catch (error) {
-    throw new Error(REASONS[error.name] ?? `The camera could not be started: ${error.message}`);
+    throw new Error(REASONS[error.name] ?? `The camera could not be started: ${error.message}`, { cause: error });
   }
 }
 
@@ -27,19 +28,24 @@ async function snapshot(video) {
 }
 
 /** Shows the camera and hands over each photo as it is taken. It closes after the first, unless `many`. */
-export async function takePhotos(onFiles, { many = false } = {}) {
+export async function takePhotos(visit, onFiles, { many = false } = {}) {
   const stream = await openStream();
-  const video = Object.assign(h("video", { autoplay: true, playsinline: true }), { srcObject: stream, muted: true });
+  const video = h("video", { autoplay: true, playsinline: true });
+  video.srcObject = stream;
+  video.muted = true;
   const tally = h("span.muted", { role: "status" }, many && "Change the angle and the distance between photos.");
   let taken = 0;
   const take = async () => {
     const file = await snapshot(video);
-    fill(tally, `${count(++taken, "photo")} taken`);
+    taken++;
+    fill(tally, `${count(taken, "photo")} taken`);
     if (!many) element.close();
-    onFiles([{ file, folder: "" }]);
+    onFiles([{ file, path: file.name }]);
   };
-  const shutter = button("Take photo", take, { kind: "primary", icon: "camera" });
-  const onClose = () => stream.getTracks().forEach((track) => track.stop());
-  const element = dialog("Camera", [video, h(".actions", shutter, tally)], { wide: true, onClose });
+  const shutter = button("Take photo", take, { kind: "primary", icon: "camera", repeats: many });
+  const element = dialog(visit, "Camera", [video, h(".actions", shutter, tally)], { wide: true });
+  const turnOff = () => stream.getTracks().forEach((track) => track.stop());
+  if (element.signal.aborted) turnOff();
+  element.signal.addEventListener("abort", turnOff);
   shutter.focus();
 }

@@ -15,32 +15,38 @@ function roundUp(value) {
 
 export const tidy = (value) => String(Number(value.toPrecision(2)));
 
-/** Lines of {name, values}, where null is a gap. The labels are HTML, so they do not shrink on a phone. */
-export function lineChart(label, series, { from, to, low = 0, high, format = tidy, dots = false }) {
-  const top = high ?? roundUp(Math.max(...series.flatMap(({ values }) => values.map((value) => value ?? 0))) || 1);
-  const lines = series.map(({ values }, index) => {
-    const place = (value, at) =>
-      `${(100 * at) / Math.max(1, values.length - 1)} ${100 - (100 * (value - low)) / (top - low)}`;
-    const path = (piece) => values.map((value, at) => (value == null ? "" : piece(place(value, at), at))).join("");
+/**
+ * Lines of {name, values}, where null is a gap. `mark` draws a dashed line at that share of the width.
+ * The labels are HTML, so they do not shrink on a phone.
+ */
+export function lineChart(label, series, { from, to, low = 0, high, format = tidy, dots = false, mark }) {
+  const largest = Math.max(...series.flatMap(({ values }) => values.map((value) => value ?? 0)));
+  const top = high ?? roundUp(largest || 1);
+
+  function line({ values }, index) {
+    let stroke = "";
+    let marks = "";
+    values.forEach((value, at) => {
+      if (value == null) return;
+      const x = (100 * at) / Math.max(1, values.length - 1);
+      const y = 100 - (100 * (value - low)) / (top - low);
+      stroke += `${values[at - 1] == null ? "M" : "L"}${x} ${y}`;
+      marks += `M${x} ${y}h0`;
+    });
     const style = { stroke: colour(index) };
-    return [
-      svg("path.line", { style, d: path((point, at) => `${values[at - 1] == null ? "M" : "L"}${point}`) }),
-      dots && svg("path.line.dots", { style, d: path((point) => `M${point}h0`) }),
-    ];
-  });
+    return [svg("path.line", { style, d: stroke }), dots && svg("path.line.dots", { style, d: marks })];
+  }
+
+  const ticks = [top, (top + low) / 2, low].map((value) => h("small", format(value)));
+  const names = series.map(({ name }, index) => name && h("small", swatch(index), name));
+  const marker = mark !== undefined && svg("path.mark", { d: `M${100 * mark} 0v100` });
   const frame = { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": label };
   return h(
     ".chart",
-    h(
-      ".y-axis",
-      [top, (top + low) / 2, low].map((value) => h("small", format(value))),
-    ),
-    svg("svg", frame, svg("path.rule", { d: "M0 0h100M0 50h100M0 100h100" }), lines),
+    h(".y-axis", ticks),
+    svg("svg", frame, svg("path.rule", { d: "M0 0h100M0 50h100M0 100h100" }), marker, series.map(line)),
     h(".x-axis", h("small", from), h("small", to)),
-    h(
-      ".legend",
-      series.map(({ name }, index) => name && h("small", swatch(index), name)),
-    ),
+    h(".legend", names),
   );
 }
 

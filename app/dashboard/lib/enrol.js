@@ -1,118 +1,170 @@
-// Turning files, folders, camera photos and zips into shots.
+// Collecting photos of one class, and posting them.
 
-import { asForm, projectUrl, send, shotsUrl, upload } from "./api.js";
+import { asForm, send } from "./api.js";
 import { takePhotos } from "./camera.js";
-import { fill, h, icon } from "./dom.js";
-import { choose, PHOTOS, receiveFiles } from "./files.js";
-import { count, quoted } from "./format.js";
-import { classField, destination } from "./labels.js";
-import { button, dialog, progress, thumbnail, toast } from "./ui.js";
+import { dialog } from "./dialogs.js";
+import { fill, h } from "./dom.js";
+import { choose, isInFolder, PHOTOS, photosAmong, receiveFiles } from "./files.js";
+import { count } from "./format.js";
+import { importCatalogue } from "./import.js";
+import { addedMessage, classField, destination, offerUndo, undo } from "./labels.js";
+import { bullets, button, iconButton, progress, showField, thumbnail, toast } from "./ui.js";
 
 // Keeps a request well under the server's limits, and the progress bar moving.
 const BATCH = 15;
-const PREVIEWS = 6;
+const PREVIEWS = 8;
+const ZIP_OR_TABLE = /\.(zip|csv|tsv)$/i;
 
-export function addedMessage(shots, where) {
-  const known = shots.filter((shot) => shot.duplicate).length;
-  return `Added ${count(shots.length - known, "shot")} to ${where}.${known ? ` ${known} had been added before.` : ""}`;
+const isCatalogue = (found) => found.some((item) => isInFolder(item) || ZIP_OR_TABLE.test(item.path));
+
+/** Folders, zips and tables are read by the server as a catalogue. Loose photos become one class. */
+export function addClasses(visit, found = []) {
+  collectPhotos(visit, found, {
+    title: "Add classes",
+    action: "Enrol",
+    importAs: "shots",
+    nameField: classField(visit, "Class name"),
+    urlFor: (name) => visit.shotsUrl(name),
+    describe: describeShots,
+  });
 }
 
-/** Asks what the photos show, then enrols them. With `into` (a name, or null for the negatives) they all go there. */
-export function enrol(found = [], into = undefined) {
-  const groups = new Map();
-  const [list, bar, open] = [h(".stack"), progress(), new AbortController()];
+/** To one class, or with null to the negatives. */
+export function addPhotos(visit, found, name) {
+  collectPhotos(visit, found, {
+    title: `Add photos to ${destination(name)}`,
+    action: "Enrol",
+    urlFor: () => visit.shotsUrl(name),
+    describe: describeShots,
+  });
+}
+
+function describeShots(answers) {
+  const shots = answers.flatMap((answer) => answer.shots);
+  return addedMessage(shots, answers[0].class?.name ?? null);
+}
+
+/**
+ * Posts files a few at a time, until `signal` aborts. A file that the server refuses costs only itself.
+ *
+ * Gives the `answers`, the `problems`, and the files that are `left`.
+ */
+async function postPhotos(url, files, signal, onProgress) {
+  const answers = [];
+  const problems = [];
+  const left = new Set(files);
+  const batches = [];
+  for (let at = 0; at < files.length; at += BATCH) batches.push(files.slice(at, at + BATCH));
+
+  while (batches.length && !signal.aborted) {
+    const stored = files.length - left.size;
+    onProgress(`Sent ${stored} of ${count(files.length, "photo")}`, stored / files.length);
+    const batch = batches.shift();
+    try {
+      answers.push(await send("POST", url, asForm(batch)));
+      for (const file of batch) left.delete(file);
+    } catch (error) {
+      const isAboutFiles = error.status === 413 || error.status === 422;
+      if (isAboutFiles && batch.length > 1) {
+        batches.unshift(...batch.map((file) => [file])); // A post is all or nothing, so each is tried alone.
+        continue;
+      }
+      problems.push(error.message.replace(" Nothing was stored.", ""));
+      if (!isAboutFiles) break;
+    }
+  }
+  return { answers, problems: [...new Set(problems)], left: [...left] };
+}
+
+/**
+ * A dialog that collects photos, and posts them to `urlFor(name)`, where the name is what is typed in `nameField`.
+ *
+ * `describe` turns the answers into a sentence. With `importAs`, a catalogue is handed on to an import of that kind.
+ */
+export function collectPhotos(visit, found, { title, action, importAs, nameField, urlFor, describe }) {
+  if (importAs && isCatalogue(found)) return importCatalogue(visit, found, { as: importAs });
+  const strip = h(".strip");
+  const tally = h("span.muted");
+  const refused = h(".problem");
+  const bar = progress();
+  const previews = new WeakMap();
+  let files = [];
 
   function preview(file) {
-    const image = thumbnail(URL.createObjectURL(file), file.name);
-    open.signal.addEventListener("abort", () => URL.revokeObjectURL(image.src));
-    image.onerror = () => image.replaceWith(h(".thumb", { title: file.name }, icon("photo")));
-    return image;
+    if (!previews.has(file)) {
+      const url = URL.createObjectURL(file);
+      asking.signal.addEventListener("abort", () => URL.revokeObjectURL(url));
+      previews.set(file, thumbnail(url, file.name));
+    }
+    return previews.get(file);
   }
 
-  function drop(group) {
-    groups.delete(group.folder);
-    group.element.remove();
+  function setFiles(chosen) {
+    files = chosen;
+    fill(strip, files.slice(0, PREVIEWS).map(preview));
+    fill(tally, count(files.length, "photo"));
+    fill(refused);
+    showField(group, files.length > 0);
   }
 
-  function newGroup(folder) {
-    const group = { folder, files: [], strip: h(".strip"), tally: h("small"), problem: h("p.problem") };
-    const name = into === undefined && classField("Class name", { value: folder });
-    const remove = button("", () => drop(group), { kind: "quiet", icon: "trash", label: "Leave these photos out" });
-    group.name = () => (name ? name.querySelector("input").value.trim() : into);
-    group.element = h(".group", name, h(".actions", group.strip, group.tally, remove), group.problem);
-    groups.set(folder, group);
-    list.append(group.element);
-    return group;
+  function importInstead(more, classFrom) {
+    asking.close();
+    const chosen = files.map((file) => ({ file, path: file.name }));
+    importCatalogue(visit, [...chosen, ...more], { as: importAs, class_from: classFrom });
   }
 
   function add(more) {
-    for (const { file, folder } of more) {
-      const key = into === undefined ? folder : "";
-      const group = groups.get(key) ?? newGroup(key);
-      if (group.files.push(file) <= PREVIEWS) group.strip.append(preview(file));
-      fill(group.tally, count(group.files.length, "photo"));
-    }
-    [...list.querySelectorAll("input")].find((input) => !input.value)?.focus();
+    if (bar.isRunning()) return toast("Wait until these photos have been sent.", { error: true });
+    if (importAs && isCatalogue(more)) return importInstead(more);
+    setFiles([...files, ...photosAmong(more)]);
+    if (files.length) group.querySelector("input")?.focus();
   }
 
-  async function submit() {
-    const [all, shots] = [[...groups.values()], []];
-    const total = all.reduce((sum, group) => sum + group.files.length, 0);
-    if (!total) throw new Error("Add at least one photo first.");
-    for (const group of all) {
-      try {
-        while (group.files.length && !open.signal.aborted) {
-          bar.update(`Sent ${shots.length} of ${count(total, "photo")}`, shots.length / total);
-          shots.push(...(await send("POST", shotsUrl(group.name()), asForm(group.files.slice(0, BATCH)))).shots);
-          group.files.splice(0, BATCH);
-        }
-        drop(group);
-      } catch (error) {
-        // One bad folder does not hold up the others. It stays in the list, with the reason.
-        fill(group.problem, error.message);
-        fill(group.tally, `${count(group.files.length, "photo")} left`);
-      }
+  async function submit(values) {
+    if (!files.length) throw new Error("Add at least one photo first.");
+    const posting = () => postPhotos(urlFor(values.name?.trim()), files, asking.signal, bar.update);
+    const { answers, problems, left } = await bar.during(posting);
+    const tokens = answers.map((answer) => answer.undo);
+    if (asking.signal.aborted) {
+      await undo(visit, tokens);
+      return toast("Cancelled. Those photos were not added.");
     }
-    bar.element.hidden = true;
-    if (groups.size) throw new Error(`${shots.length} of ${count(total, "photo")} stored. The rest are listed above.`);
-    toast(addedMessage(shots, all.length > 1 ? count(all.length, "class") : destination(all[0].name())));
+    if (answers.length) offerUndo(visit, describe(answers), tokens);
+    if (!left.length) return;
+    const stored = files.length - left.length;
+    setFiles(left);
+    fill(refused, bullets(problems));
+    throw new Error(`${count(stored, "photo")} stored, and ${left.length} not. The reasons are above.`);
   }
 
   const zone = h(
     ".dropzone",
     h("p", "Drop or paste photos here. Five or more, from different angles, work best."),
-    into === undefined && h("small", "Each folder becomes a class of that name, so you can drop many at once."),
+    importAs && h("small", "For many classes at once, give a folder of folders, or photos and a table of labels."),
     h(
       ".actions",
       button("Choose photos", () => choose({ multiple: true, accept: PHOTOS }, add), { icon: "photo" }),
       button("Choose a folder", () => choose({ webkitdirectory: true }, add), { icon: "folder" }),
-      button("Use the camera", () => takePhotos(add, { many: true }), { icon: "camera" }),
+      button("Use the camera", () => takePhotos(visit, add, { many: true }), { icon: "camera" }),
     ),
   );
-  const title = into === undefined ? "Add classes" : `Add photos to ${destination(into)}`;
-  dialog(title, [zone, list, bar.element], { action: "Enrol", submit, wide: true, onClose: () => open.abort() });
-  receiveFiles(open.signal, add);
+  const byFilename = button("Name a class after each file instead", () => importInstead([], "filename"), {
+    kind: "chip quiet",
+  });
+  const group = h(
+    ".group",
+    nameField,
+    h(
+      ".actions",
+      strip,
+      tally,
+      iconButton("trash", "Leave these photos out", () => setFiles([])),
+    ),
+    importAs && h(".actions", byFilename),
+    refused,
+  );
+  const options = { action, submit, cancellable: true, wide: true };
+  const asking = dialog(visit, title, [zone, group, bar.element], options);
+  receiveFiles(asking.signal, add);
   add(found);
-}
-
-export function importZip(file) {
-  const bar = progress();
-  const submit = async () => {
-    const result = await upload("POST", projectUrl("/import"), file, bar.update).finally(
-      () => (bar.element.hidden = true),
-    );
-    const known = result.duplicates ? ` ${result.duplicates} had been added before.` : "";
-    const summary = `Imported ${count(result.shots, "shot")} in ${count(result.classes, "class")}.${known}`;
-    if (result.notes.length)
-      dialog("Imported, with notes", [
-        h("p", summary),
-        h(
-          "ul",
-          result.notes.map((note) => h("li", note)),
-        ),
-      ]);
-    else toast(summary);
-  };
-  const text = h("p", `Each folder in ${quoted(file.name)} becomes a class. Shots that are here already are kept.`);
-  dialog("Import a zip", [text, bar.element], { action: "Import", submit });
 }

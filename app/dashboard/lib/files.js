@@ -1,49 +1,52 @@
-// Choosing, dropping and pasting files. Each comes as {file, folder}, where a loose file's folder is "".
+// Choosing, dropping and pasting files. Each comes as {file, path}, where the path starts at what was picked.
 
 import { h } from "./dom.js";
 import { report, toast } from "./ui.js";
 
-const CLUTTER = /^(\.|__macosx$|@eadir$)/i;
-// Browsers give no type to some formats that the server reads.
-const PHOTO = /\.(jpe?g|jfif|png|webp|gif|bmp|tiff?|hei[cf]|avif)$/i;
-
 export const PHOTOS = "image/*,.heic,.heif";
 
-function located(file, path) {
-  const parts = (path || file.name).split("/").filter(Boolean);
-  return { file, folder: parts.at(-2) ?? "", clutter: parts.some((part) => CLUTTER.test(part)) };
-}
+const HIDDEN = /(^|\/)(\.|__macosx\/|@eadir\/)/i;
+// Browsers give no type to some formats that the server reads.
+const PHOTO_NAME = /\.(jpe?g|jfif|png|webp|gif|bmp|tiff?|hei[cf]|avif)$/i;
+
+export const isInFolder = ({ path }) => path.includes("/");
 
 /** Folders are sifted. A loose file was picked on purpose, so the server gets to say what is wrong with it. */
-const wanted = ({ file, folder, clutter }) =>
-  !clutter && (!folder || file.type.startsWith("image/") || PHOTO.test(file.name));
+export function photosAmong(found) {
+  const isPhoto = ({ file, path }) => !HIDDEN.test(path) && (file.type.startsWith("image/") || PHOTO_NAME.test(path));
+  const files = found.filter((item) => !isInFolder(item) || isPhoto(item)).map(({ file }) => file);
+  if (found.length && !files.length) toast("No photo was found there.", { error: true });
+  return files;
+}
 
 function deliver(found, onFiles) {
-  const files = found.filter(wanted);
-  if (files.length) onFiles(files);
-  else toast("No photo was found there.", { error: true });
+  if (found.length) onFiles(found);
+  else toast("That folder is empty.", { error: true });
 }
 
 let chooser; // Held, or a browser may collect it while its window is open.
 
 /** Opens the browser's file chooser. `onFiles` is not called if that is cancelled. */
 export function choose(attributes, onFiles) {
-  const onchange = ({ target }) =>
-    deliver(
-      [...target.files].map((file) => located(file, file.webkitRelativePath)),
-      onFiles,
-    );
+  const onchange = ({ target }) => {
+    const found = [...target.files].map((file) => ({ file, path: file.webkitRelativePath || file.name }));
+    deliver(found, onFiles);
+  };
   chooser = h("input", { type: "file", onchange, ...attributes });
   chooser.click();
 }
 
 async function walk(entry) {
-  if (entry.isFile) return [located(await new Promise((...settle) => entry.file(...settle)), entry.fullPath)];
-  const [reader, found] = [entry.createReader(), []];
-  for (;;) {
-    const batch = await new Promise((...settle) => reader.readEntries(...settle)); // It gives 100 at a time.
+  if (entry.isFile) {
+    const file = await new Promise((resolve, reject) => entry.file(resolve, reject));
+    return [{ file, path: entry.fullPath.slice(1) }];
+  }
+  const reader = entry.createReader();
+  let found = [];
+  while (true) {
+    const batch = await new Promise((resolve, reject) => reader.readEntries(resolve, reject)); // 100 at a time.
     if (!batch.length) return found;
-    found.push(...(await Promise.all(batch.map(walk))).flat());
+    found = found.concat(...(await Promise.all(batch.map(walk))));
   }
 }
 
@@ -51,7 +54,9 @@ async function transferred(data) {
   const items = [...data.items].filter((item) => item.kind === "file");
   const found = items.map((item) => {
     const entry = item.webkitGetAsEntry();
-    return entry?.isDirectory ? walk(entry) : located(item.getAsFile());
+    if (entry?.isDirectory) return walk(entry);
+    const file = item.getAsFile();
+    return { file, path: file.name };
   });
   return (await Promise.all(found)).flat();
 }

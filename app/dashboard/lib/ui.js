@@ -1,20 +1,32 @@
 // The parts that pages are made of.
 
-import { get } from "./api.js";
-import { clickEnded, fill, h, icon, refill } from "./dom.js";
-import { on } from "./session.js";
+import { fill, h, icon } from "./dom.js";
 
-export function toast(message, { error = false } = {}) {
-  const close = h("button", { "aria-label": "Dismiss", onclick: () => note.remove() }, "×");
-  const note = h(error ? ".toast.bad" : ".toast", { role: error && "alert" }, h("span", message), close);
-  // An open dialog covers the page, and makes it inert.
-  const above = error && [...document.querySelectorAll("dialog[open] > form > .problem")].at(-1);
-  if (above) return void fill(above, message);
+const TOAST_MS = 6000;
+
+/** A note at the foot of the page. An error, or a note with an `undo`, stays until it is dismissed or replaced. */
+export function toast(message, { error = false, undo } = {}) {
+  // An open dialog covers the page, so its errors go inside it.
+  const inDialog = [...document.querySelectorAll("dialog[open] > form > .problem")].at(-1);
+  if (error && inDialog) return void fill(inDialog, message);
+
+  const note = h(
+    error ? ".toast.bad" : ".toast",
+    { role: error && "alert" },
+    h("span", message),
+    undo && button("Undo", undo),
+    h("button.dismiss", { "aria-label": "Dismiss", onclick: () => note.remove() }, "×"),
+  );
   fill(document.getElementById("toasts"), note);
-  if (!error) setTimeout(() => note.remove(), 5000);
+  if (!error && !undo) setTimeout(() => note.remove(), TOAST_MS);
 }
 
-export const report = (error) => toast(error.message, { error: true });
+export const clearToasts = () => fill(document.getElementById("toasts"));
+
+/** Tells of an error, unless it only says that the user has cancelled. */
+export function report(error) {
+  if (error.name !== "AbortError") toast(error.message, { error: true });
+}
 
 /** Runs `work` unless the control is still busy. Disabling it instead would lose the keyboard's place. */
 export async function busy(control, work, onError = report) {
@@ -29,38 +41,62 @@ export async function busy(control, work, onError = report) {
   }
 }
 
-export function button(text, work, { kind, icon: name, label } = {}) {
+/** `label` names it for a screen reader. One that `repeats` also takes the second click of a double click. */
+export function button(text, work, { kind, icon: iconName, label, repeats } = {}) {
   const attributes = {
     type: "button",
     class: kind,
     "aria-label": label,
+    "data-repeats": repeats,
     title: label,
     onclick: () => busy(control, work),
   };
-  const control = h("button.button", attributes, name && icon(name), text && h("span", text));
+  const control = h("button.button", attributes, iconName && icon(iconName), text && h("span", text));
   return control;
 }
+
+export const iconButton = (iconName, label, work) => button("", work, { kind: "quiet", icon: iconName, label });
+
+export const submitButton = (text, kind = "primary") => h("button.button", { type: "submit", class: kind }, text);
 
 /** A form that shows its own errors. `submit` gets its fields by name. */
 export function form(submit, fields, actions) {
   const problem = h("p.problem", { role: "alert" });
+  const showError = (error) => (element.isConnected ? fill(problem, error.message) : report(error));
   const onsubmit = (event) => {
     event.preventDefault();
-    const control = element.querySelector("[type=submit]");
+    const control = element.querySelector("[type=submit]:enabled");
     if (!control) return; // Enter in a lone field submits even a form that has no such button.
     fill(problem);
     const values = Object.fromEntries(new FormData(element));
-    busy(
-      control,
-      () => submit(values),
-      (error) => fill(problem, error.message),
-    );
+    busy(control, () => submit(values), showError);
   };
   const element = h("form.stack", { onsubmit }, fields, problem, h(".actions", actions));
   return element;
 }
 
-export const submitButton = (text, kind = "primary") => h("button.button", { type: "submit", class: kind }, text);
+function valueOf(control) {
+  if (control.type === "checkbox") return control.checked;
+  if (control.type === "number") return control.value === "" ? null : control.valueAsNumber;
+  return control.value;
+}
+
+/**
+ * A form for stored values. `save` gets only the fields that the user has changed and can see, so that it never
+ * overwrites what someone else has changed meanwhile.
+ */
+export function editForm(save, fields, action) {
+  const controls = () => [...element.elements].filter((control) => control.name);
+  const submit = () => {
+    const changed = controls().filter((control) => !control.disabled && valueOf(control) !== shown.get(control));
+    if (!changed.length) return toast("Nothing was changed.");
+    return save(Object.fromEntries(changed.map((control) => [control.name, valueOf(control)])));
+  };
+  const element = form(submit, fields, submitButton(action));
+  const shown = new Map(controls().map((control) => [control, valueOf(control)]));
+  element.isEdited = () => controls().some((control) => valueOf(control) !== shown.get(control));
+  return element;
+}
 
 let fieldCount = 0;
 
@@ -75,147 +111,112 @@ export function field(label, control, hint) {
   );
 }
 
+/** A hidden field is disabled too, so that it is neither checked nor sent. */
+export function showField(element, visible) {
+  element.hidden = !visible;
+  for (const control of element.querySelectorAll("input, select")) control.disabled = !visible;
+}
+
 export const checkbox = (label, attributes) => h("label.check", h("input", { type: "checkbox", ...attributes }), label);
 
-export const select = (attributes, options, chosen) =>
-  h(
-    "select",
-    attributes,
-    options.map(([value, text]) => h("option", { value, selected: value === chosen }, text)),
-  );
+export const searchBox = (label, onSearch) =>
+  h("input", {
+    type: "search",
+    placeholder: label,
+    "aria-label": label,
+    oninput: ({ target }) => onSearch(target.value),
+  });
+
+/** `options` are pairs of a value and its text. */
+export function select(attributes, options, chosen) {
+  const option = ([value, text]) => h("option", { value, selected: value === chosen }, text);
+  return h("select", attributes, options.map(option));
+}
 
 /** One choice among a few. */
 export function segments(label, options, chosen, onChange) {
-  const radio = (value) =>
-    h("input", { type: "radio", name: label, checked: value === chosen, onchange: () => onChange(value) });
-  const choices = options.map(([value, text]) => h("label", radio(value), text));
-  return h(".segments", { role: "radiogroup", "aria-label": label }, choices);
-}
-
-/** A modal dialog. With `submit` it stays open until that succeeds; without, it only shows something. */
-export function dialog(title, body, { action, submit, danger = false, wide = false, onClose } = {}) {
-  const close = () => element.close();
-  const leave = h("button.button", { type: "button", onclick: close, autofocus: danger }, submit ? "Cancel" : "Close");
-  const actions = [leave, submit && submitButton(action, danger ? "destroy" : "primary")];
-  const onclose = () => {
-    element.remove();
-    onClose?.();
+  const choice = ([value, text]) => {
+    const radio = h("input", {
+      type: "radio",
+      name: label,
+      checked: value === chosen,
+      onchange: () => onChange(value),
+    });
+    return h("label", radio, text);
   };
-  const content = form((values) => submit(values).then(close), body, actions);
-  const element = h("dialog", { "aria-label": title, class: wide && "wide", onclose }, h("h2", title), content);
-  document.body.append(element);
-  element.showModal();
-  return element;
+  return h(".segments", { role: "radiogroup", "aria-label": label }, options.map(choice));
 }
-
-export const confirm = (title, consequence, action, submit) =>
-  dialog(title, h("p", consequence), { action, submit, danger: true });
 
 export const heading = (title, lead, ...actions) =>
   h("header.heading", h("div", h("h1", title), lead && h("p.muted", lead)), h(".actions", actions));
 
 export const card = (title, ...body) => h("section.card.stack", title && h("h2", title), body);
-export const badge = (text, tone) => h("span.badge", { class: tone }, text);
+
+export const notice = (text, ...actions) => h(".notice", h("div", text), h(".actions", actions));
+
+export const badge = (text, tone) => h("span.badge", { class: tone, title: text }, text);
+
 export const figure = (label, value, note) =>
   h(".card.figure", h("span.muted", label), h("strong", value), note && h("small", note));
-export const thumbnail = (src, alt = "") => h("img.thumb", { loading: "lazy", src, alt });
 
-export const empty = (name, title, text, ...actions) =>
-  h(".empty", icon(name), h("h2", title), h("p.muted", text), h(".actions", actions));
-
-export function table(label, columns, rows) {
-  const head = h(
-    "thead",
-    h(
-      "tr",
-      columns.map((column) => h("th", { scope: "col" }, column)),
-    ),
-  );
-  const body = h(
-    "tbody",
-    rows.map((cells) =>
-      h(
-        "tr",
-        cells.map((cell, at) => h("td", { "data-column": columns[at] }, cell)),
-      ),
-    ),
-  );
-  return h(".table", h("table", { "aria-label": label }, head, body));
+export function bullets(items) {
+  const bullet = (item) => h("li", item);
+  return h("ul.bullets", { tabindex: 0 }, items.map(bullet));
 }
 
+/** `pairs` are of a term and its value. */
+export function facts(pairs) {
+  const fact = ([term, value]) => [h("dt", term), h("dd", value)];
+  return h("dl", pairs.map(fact));
+}
+
+export const noPhoto = () => h(".thumb", icon("photo"));
+
+/** A file that is damaged, or that the browser cannot show, gets a plain tile. */
+export const thumbnail = (src, alt = "") =>
+  h("img.thumb", { loading: "lazy", src, alt, onerror: ({ target }) => target.replaceWith(noPhoto()) });
+
+/** A thumbnail that opens something, with badges on it. */
+export function pictureButton(src, label, open, marks) {
+  const opener = h("button.picture", { "aria-label": label, onclick: () => busy(opener, open) }, thumbnail(src));
+  return h(".picture", opener, h(".marks", marks));
+}
+
+export const empty = (iconName, title, text, ...actions) =>
+  h(".empty", icon(iconName), h("h2", title), h("p.muted", text), h(".actions", actions));
+
+/** A column with an empty title holds buttons. */
+export function table(label, columns, rows) {
+  const title = (column) => h("th", { scope: "col" }, column || h("span.unseen", "Actions"));
+  const cell = (content, at) => h("td", { "data-column": columns[at] }, content);
+  const row = (cells) => h("tr", cells.map(cell));
+  const head = h("thead", h("tr", columns.map(title)));
+  return h(".table", h("table", { "aria-label": label }, head, h("tbody", rows.map(row))));
+}
+
+/** A bar that shows while `during` runs. `update` takes a message and the share that is done, or null if unknown. */
 export function progress() {
-  const [text, bar] = [h("small"), h("progress", { "aria-label": "Progress" })];
+  const text = h("small");
+  const bar = h("progress", { "aria-label": "Progress" });
   const element = h(".field", { hidden: true }, bar, text);
-  const update = (message, share) => {
-    element.hidden = false;
+
+  function update(message, share) {
     fill(text, message);
     if (share === null) bar.removeAttribute("value");
     else bar.value = share;
-  };
-  return { element, update };
-}
+  }
 
-/** A part of a page that is drawn again whenever the project changes, or by its own `redraw`. */
-export async function live(signal, draw) {
-  const element = h(".stack");
-  let latest = 0;
-  const update = async () => {
-    const turn = ++latest;
-    const content = await draw();
-    await clickEnded();
-    if (turn === latest) refill(element, content); // A slow answer must not replace a newer one.
-  };
-  element.redraw = () => update().catch((error) => signal.aborted || report(error));
-  on("change", element.redraw, signal);
-  await update();
-  return element;
-}
-
-/** A live list, a page at a time. `restart` returns to the first page, for when `query` has changed. */
-export async function paged(signal, url, size, draw, query = () => ({})) {
-  let offset = 0;
-  const load = () => get(url, { ...query(), limit: size, offset });
-  const turn = (text, to, possible) => {
-    const onclick = async () => {
-      offset = to;
-      await element.redraw();
-      element.scrollIntoView();
-    };
-    return h("button.button", { type: "button", disabled: !possible, onclick }, text);
-  };
-  const element = await live(signal, async () => {
-    let { items, total } = await load();
-    if (offset && !items.length) {
-      offset = Math.max(0, Math.ceil(total / size) - 1) * size;
-      ({ items, total } = await load());
+  let running = 0;
+  async function during(work) {
+    update("Working", null);
+    running++;
+    element.hidden = false;
+    try {
+      return await work();
+    } finally {
+      running--;
+      element.hidden = running === 0;
     }
-    const place = h("span.muted", `${offset + 1}–${offset + items.length} of ${total.toLocaleString("en")}`);
-    const pager = [
-      turn("Previous", offset - size, offset > 0),
-      place,
-      turn("Next", offset + size, offset + size < total),
-    ];
-    return [await draw(items, total), total > size && h(".pager", pager)];
-  });
-  element.restart = () => {
-    offset = 0;
-    return element.redraw();
-  };
-  return element;
-}
-
-/** Calls `work` every `pause()` ms while the tab is visible, never twice at once. Gives a way to call it now. */
-export function poll(signal, pause, work) {
-  let timer;
-  let queue = Promise.resolve();
-  const step = async () => {
-    clearTimeout(timer);
-    if (signal.aborted) return;
-    if (!document.hidden) await work();
-    timer = setTimeout(now, pause());
-  };
-  const now = () => (queue = queue.then(step));
-  document.addEventListener("visibilitychange", now, { signal });
-  now();
-  return now;
+  }
+  return { element, update, during, isRunning: () => running > 0 };
 }

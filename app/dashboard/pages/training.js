@@ -1,72 +1,99 @@
 // Jobs and versions.
 
-import { currentJob, isPending, phaseOf } from "../lib/activity.js";
-import { download, get, projectUrl, send } from "../lib/api.js";
+import { isPending, jobToShow, latestJobs, stopJobs } from "../lib/activity.js";
+import { download, get, send } from "../lib/api.js";
 import { lineChart } from "../lib/charts.js";
-import { h, refill } from "../lib/dom.js";
-import { count, percent, some, when } from "../lib/format.js";
-import { isAdmin, link, on, session } from "../lib/session.js";
-import { badge, button, card, confirm, dialog, heading, live, paged, table, toast } from "../lib/ui.js";
+import { confirm, dialog } from "../lib/dialogs.js";
+import { h } from "../lib/dom.js";
+import { count, joined, percent, some, when } from "../lib/format.js";
+import { live, paged, refill } from "../lib/live.js";
+import { isAdmin, on } from "../lib/session.js";
+import { badge, button, card, heading, table, toast } from "../lib/ui.js";
+import { damagedNotice } from "./classes/damaged.js";
+import { heldNotice } from "./classes/held.js";
 
 const TONES = { succeeded: "good", failed: "bad", running: "novel", queued: "novel" };
 const LOSSES = { cross_entropy: "Cross-entropy", wcfc: "Clustering (WCFC)", aws: "Separation (AWS)", anchor: "Anchor" };
-const [COMPARED_VERSIONS, COMPARED_CLASSES] = [5, 12];
+const CHARTED_VERSIONS = 30;
+const COMPARED_VERSIONS = 5;
+const COMPARED_CLASSES = 12;
 
 const retention = (version) => (version.anchors_changed === null ? null : 1 - version.anchors_changed);
 const statusBadge = (job) => badge(job.status, TONES[job.status]);
-const duration = (job) =>
-  job.started_at && job.finished_at
-    ? `${((new Date(job.finished_at) - new Date(job.started_at)) / 1000).toFixed(1)} s`
-    : "–";
 
-export async function trainingPage(signal) {
-  const [job, trend, recall, versions, jobs] = await Promise.all([
-    latestJob(signal),
-    live(signal, qualityChart),
-    live(signal, recallTable),
-    paged(signal, projectUrl("/versions"), 10, versionTable),
-    paged(signal, projectUrl("/jobs"), 5, jobTable),
+function duration({ started_at: started, finished_at: finished }) {
+  return started && finished ? `${((new Date(finished) - new Date(started)) / 1000).toFixed(1)} s` : "–";
+}
+
+export async function trainingPage(visit) {
+  const [held, damaged, job, trend, recall, versions, jobs] = await Promise.all([
+    heldNotice(visit),
+    damagedNotice(visit),
+    latestJob(visit),
+    live(visit, () => trainedVersions(visit, CHARTED_VERSIONS), recallChart),
+    live(
+      visit,
+      () => latestInDetail(visit),
+      (details) => recallTable(visit, details),
+    ),
+    paged(visit, visit.url("/versions"), 10, (items) => versionTable(visit, items)),
+    paged(visit, visit.url("/jobs"), 5, (items) => jobTable(visit, items)),
   ]);
-  const train = button("Train now", () => send("POST", projectUrl("/jobs")));
+  const train = button("Train now", () => trainNow(visit));
   return [
-    heading("Training", "Each change to your shots starts a job, and each job publishes a version.", train),
-    h(".columns.even", job, card("Quality by version", trend)),
+    heading("Training", "Each change to your shots starts a job, and each job makes a version.", train),
+    held,
+    damaged,
+    h(".columns.even", job, card("Recall by version", trend)),
     card("Versions", versions),
     recall,
     card("Jobs", jobs),
   ];
 }
 
-async function latestJob(signal) {
-  const [state, details] = [h(".actions"), h(".stack")];
-  let job;
-  // Made once, so that a redraw never takes it from under a click.
-  const cancel = button("Cancel job", () => {
-    const url = projectUrl(`/jobs/${job.id}/cancel`);
-    confirm(
-      "Cancel this job?",
-      "The shots stay, and new classes go on being served without fine-tuning.",
-      "Stop training",
-      () => send("POST", url),
-    );
-  });
-  const show = (latest) => {
-    job = latest;
-    cancel.hidden = !(job && isPending(job) && isAdmin());
+/** An admin's job also releases held shots, which must not happen unasked. */
+async function trainNow(visit) {
+  const start = () => send("POST", visit.url("/jobs"));
+  const { held_shots: held } = await get(visit.url());
+  if (!held || !isAdmin()) return start();
+  const consequence = `Training now also releases ${count(held, "held shot")}, and learns from them.`;
+  return confirm(visit, "Train on held shots?", consequence, "Release and train", start);
+}
+
+async function latestJob(visit) {
+  const state = h(".actions");
+  const details = h(".stack");
+  const cancel = button("Cancel job", () => askToStop(visit));
+  const show = (job) => {
+    cancel.hidden = !(isPending(job) && isAdmin());
     refill(state, h("h2", "Latest job"), job && statusBadge(job));
     refill(details, job ? jobDetails(job) : h("p.muted", "None yet. Add a class, and its job appears here."));
   };
-  show(await currentJob());
-  on("job", show, signal);
+  show(jobToShow(await latestJobs(visit)));
+  on("job", show, visit.signal);
   return h("section.card.stack", { "aria-label": "Latest job" }, h(".actions.spread", state, cancel), details);
+}
+
+function askToStop(visit) {
+  const consequence =
+    "No new version is made. The shots stay, and new classes are still predicted, though less well than after training.";
+  const stop = async () => {
+    const hasStopped = await stopJobs(visit);
+    if (!hasStopped) throw new Error("It is too late: the job has ended. To undo it, roll back its version.");
+    toast("Training has stopped.");
+  };
+  return confirm(visit, "Stop training?", consequence, "Stop training", stop, { leave: "Keep training" });
 }
 
 function jobDetails(job) {
   // Each term has its own axis, as one can be a hundred times another.
   const curve = (term) => {
-    const [title, values] = [LOSSES[term] ?? term, job.losses.map((step) => step[term])];
+    const title = LOSSES[term] ?? term;
+    const values = job.losses.map((step) => step[term]);
     return h("div", h("small", title), lineChart(`${title} loss`, [{ values }], { from: "Step 1", to: values.length }));
   };
+  const phase = job.status === "queued" ? "Waiting for a worker" : (job.phase ?? "Starting");
+  const meter = h("progress", { value: job.progress, "aria-label": "Job progress" });
   const facts = [
     job.version !== null && `Version ${job.version}`,
     job.started_at && `${duration(job)} on ${job.device}`,
@@ -74,24 +101,26 @@ function jobDetails(job) {
   ];
   return [
     isPending(job)
-      ? h(
-          ".field",
-          h("progress", { value: job.progress, "aria-label": "Job progress" }),
-          h("small", `${phaseOf(job)} · ${percent(job.progress)}`),
-        )
-      : h("small", facts.filter(Boolean).join(" · ")),
+      ? h(".field", meter, h("small", `${phase} · ${percent(job.progress)}`))
+      : h("small", joined(facts, " · ")),
     job.error && h("p.problem", job.error),
     job.note && h("p", job.note),
     job.losses.length > 1 && h(".losses", Object.keys(job.losses[0]).map(curve)),
   ];
 }
 
-async function trainedVersions(limit) {
-  return (await get(projectUrl("/versions"), { limit })).items.filter((version) => version.number > 0).reverse();
+/** Oldest first. */
+async function trainedVersions(visit, limit) {
+  const { items } = await get(visit.url("/versions"), { limit });
+  return items.filter((version) => version.number > 0).reverse();
 }
 
-async function qualityChart() {
-  const versions = await trainedVersions(30);
+async function latestInDetail(visit) {
+  const stored = (await trainedVersions(visit, COMPARED_VERSIONS)).filter((version) => !version.pruned);
+  return Promise.all(stored.map(({ number }) => get(visit.url(`/versions/${number}`))));
+}
+
+function recallChart(versions) {
   const series = [
     { name: "Recall of your classes", values: versions.map((version) => version.mean_recall) },
     { name: "Base retention", values: versions.map(retention) },
@@ -101,47 +130,46 @@ async function qualityChart() {
   const axes = {
     from: `Version ${versions[0].number}`,
     to: versions.length > 1 && `Version ${versions.at(-1).number}`,
+    low: Math.min(0.8, Math.floor(5 * lowest) / 5),
+    high: 1,
+    format: percent,
+    dots: true,
   };
-  return [
-    h("small", "Recall: shots recognised when left out. Retention: base images that no class of yours took."),
-    lineChart("Quality by version", series, {
-      ...axes,
-      low: Math.min(0.8, Math.floor(5 * lowest) / 5),
-      high: 1,
-      format: percent,
-      dots: true,
-    }),
-  ];
+  const meaning =
+    "Recall is the share of shots that are recognised when left out. It flatters: see Quality for accuracy.";
+  return [h("small", meaning), lineChart("Recall by version", series, axes)];
 }
 
-async function recallTable() {
-  const kept = (await trainedVersions(COMPARED_VERSIONS)).filter((version) => !version.pruned);
-  const versions = await Promise.all(kept.map(({ number }) => get(projectUrl(`/versions/${number}`))));
+function recallBadge(recall) {
+  if (recall == null) return "–";
+  if (recall >= 0.9) return badge(percent(recall), "good");
+  return badge(percent(recall), recall >= 0.7 ? "warn" : "bad");
+}
+
+function recallTable(visit, versions) {
   const recalls = versions.map((version) => new Map(Object.entries(version.recall)));
   const newest = (name) => recalls.at(-1).get(name) ?? 1;
   const names = [...new Set(recalls.flatMap((recall) => [...recall.keys()]))].sort((a, b) => newest(a) - newest(b));
   if (!names.length) return null;
-  const cell = (value) =>
-    value == null ? "–" : badge(percent(value), value >= 0.9 ? "good" : value >= 0.7 ? "warn" : "bad");
+  const columns = ["Class", ...versions.map(({ number }) => `v${number}`)];
   const row = (name) => [
-    h("a", { href: link("class", name) }, name),
-    ...recalls.map((recall) => cell(recall.get(name))),
+    h("a", { href: visit.classLink(name) }, name),
+    ...recalls.map((recall) => recallBadge(recall.get(name))),
   ];
-  const draw = (shown) =>
-    h(".matrix", table("Recall by class", ["Class", ...versions.map(({ number }) => `v${number}`)], shown.map(row)));
-  const all = button(`Show all ${count(names.length, "class")}`, () =>
-    dialog("Recall by class", draw(names), { wide: true }),
-  );
+  const draw = (shown) => h(".matrix", table("Recall by class", columns, shown.map(row)));
+  const showAll = () => dialog(visit, "Recall by class", draw(names), { wide: true });
   return card(
     "Recall by class, weakest first",
     draw(names.slice(0, COMPARED_CLASSES)),
-    names.length > COMPARED_CLASSES && h(".actions", all),
+    names.length > COMPARED_CLASSES && h(".actions", button(`Show all ${count(names.length, "class")}`, showAll)),
   );
 }
 
 function changes(version) {
   if (version.number === 0) return "The base alone, before any training";
-  const signed = (sign, number, noun) => number > 0 && sign + count(number, noun);
+  if (version.rebuilt) return "Built again in place of a damaged version";
+  const signed = (sign, amount, noun) => amount > 0 && sign + count(amount, noun);
+  const since = version.previous !== null && version.previous !== version.number - 1 && ` since v${version.previous}`;
   const parts = [
     version.base_replaced && "New base",
     signed("+", version.classes_added, "class"),
@@ -152,53 +180,66 @@ function changes(version) {
   ];
   return h(
     "div",
-    h("div", parts.filter(Boolean).join(", ") || "Trained again"),
+    h("div", joined(parts, ", ") || "Trained again", since),
     h("small", some(version.changed_classes, 4)),
+    !version.active && version.not_activated && h("p.problem", `Not activated. ${version.not_activated}`),
   );
 }
 
-async function versionTable(versions) {
-  const serving = (await get(projectUrl())).version;
+function versionTable(visit, versions) {
   const row = (version) => [
-    h(".actions", h("strong", `v${version.number}`), version.active && badge("serving", "good")),
+    h(".actions", h("strong", `v${version.number}`), versionBadge(version)),
     changes(version),
     percent(version.mean_recall),
     percent(retention(version), 1),
     when(version.created_at),
-    version.pruned ? h("small", "No longer stored") : isAdmin() && versionActions(version, serving),
+    version.pruned ? h("small", "No longer stored") : isAdmin() && versionActions(visit, version),
   ];
-  return table("Versions", ["Version", "What changed", "Recall", "Base retention", "Published", ""], versions.map(row));
+  return table("Versions", ["Version", "What changed", "Recall", "Base retention", "Made", ""], versions.map(row));
 }
 
-function versionActions({ number, active }, serving) {
-  const verb = number < serving ? "Roll back" : "Roll forward";
-  const consequence = "It serves at once, with the base it had, and pending jobs are cancelled. No shot is lost.";
-  const activate = () =>
-    confirm(`${verb} to version ${number}?`, consequence, verb, async () => {
-      await send("POST", projectUrl(`/versions/${number}/activate`));
-      toast(`Version ${number} is serving.`);
-    });
-  const save = () => download(projectUrl(`/versions/${number}/model.onnx`), `${session.project}-${number}.onnx`);
-  return h(
-    ".actions",
-    !active && button(verb, activate, { label: `${verb} to version ${number}` }),
-    button("ONNX", save, { icon: "download", label: `Download version ${number} as ONNX` }),
+export function versionBadge(version) {
+  if (version.damaged) return badge("damaged", "bad");
+  if (version.active) return badge("serving", "good");
+  return version.not_activated && badge("held", "warn");
+}
+
+function versionActions(visit, version) {
+  const save = () =>
+    download(visit.url(`/versions/${version.number}/model.onnx`), `${visit.project}-${version.number}.onnx`);
+  const label = `Download version ${version.number} as ONNX`;
+  return (
+    !version.damaged && h(".actions", activateButton(visit, version), button("ONNX", save, { icon: "download", label }))
   );
 }
 
-function jobTable(jobs) {
-  const row = (job) => [
-    statusBadge(job),
-    job.error ?? job.note ?? (job.version === null ? "–" : `Published version ${job.version}`),
-    duration(job),
-    when(job.created_at),
-    job.losses.length > 1 &&
-      h(
-        ".actions",
-        button("Loss curves", () => dialog("Loss curves", jobDetails(job), { wide: true })),
-      ),
-  ];
-  return jobs.length
-    ? table("Jobs", ["Status", "Outcome", "Took", "Requested", ""], jobs.map(row))
-    : h("p.muted", "None yet.");
+export function activateButton(visit, { number, active, not_activated: isHeld }) {
+  if (active) return null;
+  const title = isHeld ? `Activate version ${number}` : `Roll back to version ${number}`;
+  const action = isHeld ? "Activate" : "Roll back";
+  const consequence = async () => {
+    const { version: serving } = await get(visit.url());
+    return `It serves at once in place of version ${serving}, with the base it had, and pending jobs are cancelled. Shots that it was not trained on are held: kept, but not used until you release them.`;
+  };
+  const activate = async () => {
+    await send("POST", visit.url(`/versions/${number}/activate`));
+    toast(`Version ${number} is serving.`);
+  };
+  return button(action, () => confirm(visit, `${title}?`, consequence, action, activate), { label: title });
+}
+
+function jobTable(visit, jobs) {
+  if (!jobs.length) return h("p.muted", "None yet.");
+  const row = (job) => {
+    const outcome = joined([job.version !== null && `Made version ${job.version}.`, job.error, job.note]);
+    const details = button("Details", () => dialog(visit, "Job", jobDetails(job), { wide: true }));
+    return [
+      statusBadge(job),
+      outcome || "–",
+      duration(job),
+      when(job.created_at),
+      h(".actions", { "data-key": job.id }, details),
+    ];
+  };
+  return table("Jobs", ["Status", "Outcome", "Took", "Requested", ""], jobs.map(row));
 }

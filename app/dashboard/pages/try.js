@@ -1,132 +1,222 @@
-import { asForm, get, projectUrl, read, send, shotImage, shotsUrl } from "../lib/api.js";
+import { asForm, get, read, send, withQuery } from "../lib/api.js";
 import { takePhotos } from "../lib/camera.js";
 import { bar, heatMap } from "../lib/charts.js";
-import { clickEnded, fill, h, icon, refill } from "../lib/dom.js";
-import { addedMessage, enrol } from "../lib/enrol.js";
-import { choose, PHOTOS, receiveFiles } from "../lib/files.js";
-import { count, percent } from "../lib/format.js";
-import { destination, labelButtons } from "../lib/labels.js";
-import { link, on } from "../lib/session.js";
-import { badge, button, card, checkbox, heading, live, thumbnail } from "../lib/ui.js";
+import { fill, h, icon } from "../lib/dom.js";
+import { addClasses } from "../lib/enrol.js";
+import { choose, PHOTOS, photosAmong, receiveFiles } from "../lib/files.js";
+import { count, joined, percent, quoted } from "../lib/format.js";
+import { destination, labelButtons, offerUndo } from "../lib/labels.js";
+import { clickEnded, live, refill } from "../lib/live.js";
+import { on } from "../lib/session.js";
+import { badge, button, card, checkbox, heading, noPhoto, thumbnail, toast } from "../lib/ui.js";
 
-const shotsLink = (name) => (name === null ? link("negatives") : link("class", name));
+// Each is explained again whenever the project changes.
+const MOST_PHOTOS = 24;
 
-export async function tryPage(signal) {
-  const [stage, details, nearest] = [h(".card.stack"), h(".stack", { "aria-live": "polite" }), h("div")];
-  let photo = null;
-  let latest = 0;
-  let showHeat = true;
+export async function tryPage(visit) {
+  const strip = h(".tried", { role: "group", "aria-label": "Your photos" });
+  const stage = h(".card.stack.stage");
+  const answer = h(".stack.answer", { "aria-live": "polite" });
+  const teaching = h(".stack.teaching");
+  const nearest = h("div");
+  // Each is {file, isStale}, and then has a `result` and its `version` or a `problem`, and perhaps a `correction`.
+  let photos = [];
+  let shown = null;
+  let showsHeat = true;
+  let isAsking = false;
 
-  const sources = () => [
-    button("Choose a photo", () => choose({ accept: PHOTOS }, open), { kind: !photo && "primary", icon: "photo" }),
-    button("Use the camera", () => takePhotos(open), { icon: "camera" }),
-  ];
-
-  function open([found]) {
-    if (photo) URL.revokeObjectURL(photo.image.src);
-    const image = h("img", { src: URL.createObjectURL(found.file), alt: "The photo being classified" });
-    photo = { file: found.file, image, frame: h(".photo", image) };
-    const onchange = ({ target }) => photo.frame.classList.toggle("plain", !(showHeat = target.checked));
-    photo.frame.classList.toggle("plain", !showHeat);
-    photo.toggle = checkbox("Show heat map", { checked: showHeat, onchange });
-    refill(stage, h(".mount", photo.frame), h(".actions.spread", h(".actions", sources()), photo.toggle));
-    fill(details, card(null, h("p.loading", "Looking…")));
-    fill(nearest);
-    explain();
-  }
-
-  async function explain() {
-    const turn = ++latest;
-    try {
-      const { version, results } = await read("POST", projectUrl("/explain"), asForm([photo.file]));
-      const shown = await photo.image.decode().then(
-        () => true,
-        () => false,
-      );
-      await clickEnded();
-      if (turn !== latest) return;
-      const [result] = results;
-      // A browser cannot show some formats, such as HEIC. The server's picture has the heat map drawn in.
-      fill(
-        photo.frame,
-        shown ? [photo.image, heatMap(result.heat_map)] : h("img", { src: result.overlay, alt: photo.image.alt }),
-      );
-      photo.toggle.hidden = !shown;
-      refill(details, verdict(result, version), correction(result));
-      refill(nearest, nearestShots(result.nearest));
-    } catch (error) {
-      if (turn === latest) fill(details, card("No answer", h("p.problem", error.message)));
-    }
-  }
-
-  function correction({ top }) {
-    const corrected = photo;
-    const learned = () => h("p", corrected.note, " ", h("a", { href: shotsLink(corrected.name) }, "See the shots"));
-    const assign = async (name) => {
-      const { shots } = await send("POST", shotsUrl(name), asForm([corrected.file]));
-      Object.assign(corrected, { name, note: addedMessage(shots, destination(name)) });
-      refill(body, learned());
-    };
-    const hint = h("p.muted", "Wrong? Say what it is, and the photo becomes a shot.");
-    const body = h(
-      ".stack",
-      corrected.note
-        ? learned()
-        : [
-            hint,
-            labelButtons(
-              top.map(({ label }) => label),
-              assign,
-            ),
-          ],
+  const sources = () =>
+    h(
+      ".actions",
+      button("Choose photos", () => choose({ accept: PHOTOS, multiple: true }, open), {
+        kind: !shown && "primary",
+        icon: "photo",
+      }),
+      button("Use the camera", () => takePhotos(visit, open), { icon: "camera" }),
     );
-    return card("Teach it", body);
+
+  function open(found) {
+    const files = photosAmong(found);
+    if (!files.length) return;
+    if (files.length > MOST_PHOTOS)
+      toast(`Only the first ${MOST_PHOTOS} of ${count(files.length, "photo")} are tried.`);
+    photos = files.slice(0, MOST_PHOTOS).map((file) => ({ file, isStale: true }));
+    show(photos[0]);
+    scrollTo(0, 0);
+    explainStale();
   }
 
-  receiveFiles(signal, open);
-  on("change", () => photo && explain(), signal);
-  signal.addEventListener("abort", () => photo && URL.revokeObjectURL(photo.image.src));
-  fill(stage, h(".dropzone.tall", icon("upload"), h("h2", "Drop or paste a photo"), h(".actions", sources())));
-  fill(details, await live(signal, async () => guide(await get(projectUrl()))));
-  return [heading("Try it", "See what geoshot makes of a photo, and why."), h(".columns", stage, details), nearest];
+  /** One at a time, starting with the photo in view. */
+  async function explainStale() {
+    if (isAsking) return;
+    isAsking = true;
+    while (!visit.signal.aborted) {
+      const photo = [shown, ...photos].find((candidate) => candidate?.isStale);
+      if (!photo) break;
+      photo.isStale = false;
+      Object.assign(photo, await explain(visit, photo.file));
+      await clickEnded();
+      if (photo === shown) show(photo);
+      else drawStrip();
+    }
+    isAsking = false;
+  }
+
+  function drawStrip() {
+    const tile = (photo, at) => {
+      const text = photo.problem ? "No answer" : photo.result ? (photo.result.label ?? "Unknown") : "Looking…";
+      const attributes = {
+        "data-key": at,
+        "aria-pressed": String(photo === shown),
+        title: photo.file.name,
+        onclick: () => show(photo),
+      };
+      return h(
+        "button.tile",
+        attributes,
+        photo.result ? thumbnail(photo.result.picture) : noPhoto(),
+        h("small.name", text),
+      );
+    };
+    refill(strip, photos.length > 1 && photos.map(tile));
+  }
+
+  function show(photo) {
+    shown = photo;
+    const { result, version, problem } = photo;
+    page.classList.add("has-photo");
+    drawStrip();
+    refill(stage, h(".mount", result && picture(result)), h(".actions.spread", sources(), result && heatToggle()));
+    if (problem) refill(answer, card("No answer", h("p.problem", problem)));
+    else refill(answer, result ? verdict(result, version) : card(null, h("p.loading", "Looking…")));
+    refill(teaching, result && card("Teach it", photo.correction ? corrected(photo) : labelChoice(photo)));
+    refill(nearest, result && nearestShots(visit, result.nearest));
+  }
+
+  /** The server's own picture, as a browser cannot show every format, and may turn one differently. */
+  function picture(result) {
+    const image = h("img", { src: result.picture, alt: "The photo being classified" });
+    return h(".photo", { class: !showsHeat && "plain" }, image, heatMap(result.heat_map));
+  }
+
+  function heatToggle() {
+    const onchange = ({ target }) => {
+      showsHeat = target.checked;
+      stage.querySelector(".photo").classList.toggle("plain", !showsHeat);
+    };
+    return checkbox("Show heat map", { name: "heat", checked: showsHeat, onchange });
+  }
+
+  function setCorrection(photo, correction) {
+    photo.correction = correction;
+    if (photo === shown) show(photo);
+  }
+
+  function labelChoice(photo) {
+    const assign = async (name) => {
+      const url = withQuery(visit.url("/corrections"), { class: name });
+      const stored = await send("POST", url, asForm([photo.file]));
+      const message = correctionMessage(stored, name);
+      const takeBack = offerUndo(visit, message, [stored.undo], () => setCorrection(photo, null));
+      setCorrection(photo, { name: stored.class?.name ?? null, message, takeBack, resultBefore: photo.result });
+    };
+    const candidates = photo.result.top.map(({ label }) => label);
+    return [
+      h("p.muted", "Wrong? Say what it is, and the photo becomes a shot."),
+      labelButtons(visit, candidates, assign),
+    ];
+  }
+
+  function corrected({ correction, result }) {
+    const { name, message, takeBack, resultBefore } = correction;
+    return [
+      h("p", message, " ", h("a", { href: visit.classLink(name) }, "See the shots")),
+      result !== resultBefore && result.label !== name && h("p.notice", whyUnchanged(result, name)),
+      h(".actions", button("Undo", takeBack, { label: "Undo this correction" })),
+    ];
+  }
+
+  function explainAgain() {
+    for (const photo of photos) photo.isStale = true;
+    explainStale();
+  }
+
+  receiveFiles(visit.signal, open);
+  on("change", explainAgain, visit.signal);
+  fill(stage, h(".dropzone.tall", icon("upload"), h("h2", "Drop or paste photos"), sources()));
+  const page = h(
+    ".stack.try",
+    heading("Try it", "See what geoshot makes of a photo, and why."),
+    strip,
+    h(".columns", stage, answer, teaching),
+    nearest,
+  );
+  const start = await live(
+    visit,
+    () => get(visit.url()),
+    (project) => guide(visit, project),
+  );
+  if (!shown) fill(answer, start);
+  return page;
 }
 
-function guide({ classes, base }) {
+async function explain(visit, file) {
+  try {
+    const { version, results } = await read("POST", visit.url("/explain"), asForm([file]), visit.signal);
+    const [result] = results;
+    return result.error ? { result: null, problem: result.error } : { result, version, problem: null };
+  } catch (error) {
+    return { result: null, problem: error.message };
+  }
+}
+
+function correctionMessage({ shots: [shot], moved_from: movedFrom }, name) {
+  if (movedFrom.length)
+    return `Moved the shot from ${movedFrom.map(destination).join(" and ")} to ${destination(name)}.`;
+  return shot.duplicate ? `It is in ${destination(name)} already.` : `Added 1 shot to ${destination(name)}.`;
+}
+
+/** For a photo that still gets another answer than the one it was taught. */
+function whyUnchanged({ label, top }, taught) {
+  const still = `The answer is still ${label === null ? "Unknown" : quoted(label)}.`;
+  if (taught === null && top[0].stream === "base") {
+    return `${still} That label comes from the base, and negatives keep photos only from your own classes. To be rid of such labels, raise the threshold or change to the base “None”, on the Projects page.`;
+  }
+  return `${still} It may change once the shot has been trained on and its version serves. If not, add more photos like it.`;
+}
+
+function guide(visit, { classes, base }) {
   const step = (done, title, text) => h("li", { class: done && "done" }, h("strong", title), h("p.muted", text));
   const known = base.classes
     ? `The base knows ${count(base.classes, "class")} already.`
     : "This project starts with none.";
+  const taught = classes ? `You have added ${count(classes, "class")}.` : `Five photos are enough. ${known}`;
+  const docs = h("a", { href: "../docs" }, "POST /predict");
   return card(
     classes ? "What next" : "Get started",
     h(
       "ol.steps",
-      step(
-        classes > 0,
-        "Teach it a class",
-        classes ? `You have added ${count(classes, "class")}.` : `Five photos are enough. ${known}`,
-      ),
+      step(classes > 0, "Teach it a class", taught),
       step(false, "Try a photo it has not seen", "If the answer is wrong, one click corrects it."),
-      step(false, "Call it from your program", [
-        "Send photos to ",
-        h("a", { href: "../docs" }, "POST /predict"),
-        " with a key.",
-      ]),
+      step(false, "Call it from your program", ["Send photos to ", docs, " with a key."]),
     ),
     h(
       ".actions",
-      button("Add classes", () => enrol(), { kind: !classes && "primary", icon: "plus" }),
+      button("Add classes", () => addClasses(visit), { kind: !classes && "primary", icon: "plus" }),
     ),
   );
 }
 
 function verdict({ label, confidence, top }, version) {
   const why = top.length ? "It is not close enough to any class." : "There is no class to choose from yet.";
+  const metadata = label === null ? [] : Object.entries(top[0].metadata ?? {});
+  const fact = ([key, value]) => `${key}: ${typeof value === "string" ? value : JSON.stringify(value)}`;
   const score = ({ label: name, stream, probability, cosine }) =>
     h(
       "li",
-      { title: `Cosine ${cosine.toFixed(3)}` },
+      { title: `${name}: cosine ${cosine.toFixed(3)}` },
       h("span.name", name),
-      badge(stream, stream),
+      badge(stream === "novel" ? "yours" : "base", stream),
       h("span.number", percent(probability, 1)),
       bar(probability, stream),
     );
@@ -136,17 +226,18 @@ function verdict({ label, confidence, top }, version) {
       ".verdict",
       h("h2", { class: label === null && "muted" }, label ?? "Unknown"),
       h("p.muted", label === null ? why : `${percent(confidence)} confident · version ${version}`),
+      metadata.length > 0 && h("p", joined(metadata.map(fact), " · ")),
     ),
     h("ol.scores", { "aria-label": "Top scores" }, top.map(score)),
   );
 }
 
-function nearestShots(shots) {
+function nearestShots(visit, shots) {
   const tile = ({ id, class: name, cosine }) =>
     h(
       "a.tile",
-      { href: shotsLink(name) },
-      thumbnail(shotImage(id)),
+      { href: visit.classLink(name) },
+      thumbnail(visit.imageUrl("shots", id)),
       h(".caption", h("span.name", name ?? "Negative"), h("small", `Similarity ${cosine.toFixed(2)}`)),
     );
   return shots.length > 0 && h("section.stack", h("h2", "Nearest shots"), h(".gallery.nearest", shots.map(tile)));
