@@ -23,7 +23,7 @@ from geoshot.app.store.files import review_file
 from geoshot.app.store.staging import Staged, Staging
 from geoshot.app.store.store import Store
 from geoshot.app.store.tables import ClassRow, Hold, JobRow, ReviewRow, ShotRow, TestPhotoRow
-from geoshot.model.images.box import Crop
+from geoshot.model.box import Crop
 from geoshot.model.names import name_key
 
 UNDO_SECONDS = 3600
