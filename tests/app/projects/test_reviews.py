@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from dataclasses import replace
 
 import pytest
 
@@ -22,8 +23,9 @@ def keep(store, project_id, filename, confidence=0.5):
     return row
 
 
-def test_a_full_queue_gives_up_its_most_certain_photo(store, monkeypatch):
-    monkeypatch.setattr(store, "settings", store.settings.model_copy(update={"max_reviews": 2}))
+@on_sqlite
+def test_a_full_queue_gives_up_its_most_certain_photo(store):
+    store = replace(store, settings=store.settings.model_copy(update={"max_reviews": 2}))
     for confidence in (0.5, 0.7, 0.1, 0.9):
         keep(store, default(store).id, f"{confidence}.png", confidence)
     assert {row.filename for row in rows(store, ReviewRow)} == {"0.1.png", "0.5.png"}
