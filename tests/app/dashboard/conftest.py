@@ -135,17 +135,12 @@ class Dashboard:
 
 
 @pytest.fixture(scope="package")
-def driver():
+def browser():
     expect.set_options(timeout=PATIENCE_MS)
-    with sync_playwright() as playwright:
-        yield playwright
-
-
-@pytest.fixture(scope="package")
-def browser(driver):
     # The headless shell is the same engine without the window's own pages, which cost more than a test does.
     executable = shutil.which("chromium-headless-shell") or program("chromium")
-    return driver.chromium.launch(executable_path=executable, args=FLAGS)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=executable, args=FLAGS)
 
 
 @pytest.fixture(scope="package")
