@@ -1,12 +1,13 @@
 """A view is one way to turn a photo into the network's input. Serving needs only the plain one."""
 
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, Self
 
 from PIL import Image
 
 from geoshot.model.box import Box
 from geoshot.model.images import Pixels, open_picture, to_pixels
+from geoshot.model.version import Shot
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,11 @@ class Photo:
     size: int
     box: Box | None = None
     _decoded: dict[int, Image.Image] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, shot: Shot, data: bytes, size: int) -> Self:
+        """`data` is the shot's whole file, also if the shot is only a box in it."""
+        return cls(data, size, shot.crop.box if shot.crop else None)
 
     def picture(self, least_side: int) -> Image.Image:
         if least_side not in self._decoded:

@@ -124,7 +124,7 @@ class Encoder:
         if not missing:
             return _Lookup(cached, [])
         try:
-            photo = Photo(self._read(shot), self.runtime.report.image_size, shot.crop.box if shot.crop else None)
+            photo = Photo.of(shot, self._read(shot), self.runtime.report.image_size)
             return _Lookup(cached, [view.render(photo) for view in missing])
         except InputError as error:
             raise InputError(f"The shot {shot.id} {error}.") from error

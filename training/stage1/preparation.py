@@ -9,12 +9,12 @@ from dataclasses import dataclass, field, replace
 import torch
 
 from geoshot.model.graphs.encoder import Encoder
-from geoshot.model.images import decode
 from geoshot.model.networks.backbones import Network
 from geoshot.model.networks.parts import Top
 from geoshot.model.scoring.initial import group_shots
 from geoshot.model.vectors import Floats, Halves
 from geoshot.model.version import Shot
+from geoshot.model.views import PLAIN, Photo
 from geoshot.training.checkpoints import Checkpoints
 from geoshot.training.data.activations import Activations
 from geoshot.training.data.augmentation import VIEWS_PER_CLASS, training_views, views_per_shot
@@ -78,8 +78,9 @@ class Preparation:
         """For training the trunk too, which all processes do together."""
         context = self.context
         shots = self.shots + self.val_shots
+        size = network.backbone.image_size
         with ThreadPoolExecutor(context.processes.cores) as pool:
-            decoded = pool.map(lambda shot: decode(context.read(shot), network.backbone.image_size), shots)
+            decoded = pool.map(lambda shot: PLAIN.render(Photo.of(shot, context.read(shot), size)), shots)
             rows = counted(decoded, len(shots), context.progress, "Reading images")
             pictures = Pictures(rows, len(shots), context.device, context.state_folder)
         pictures.flip = self._may_flip_all(network)
