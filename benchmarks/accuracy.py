@@ -22,7 +22,7 @@ from geoshot.model.centres import class_centres
 from geoshot.model.names import name_key
 from geoshot.model.networks.backbones import arrays_of, load_pretrained, split
 from geoshot.model.version import Recipe
-from geoshot.training.evaluation.episodes import draw_episodes, run_episodes
+from geoshot.training.evaluation.episodes import draw_episodes, run_episodes, sample_of_each_class
 from geoshot.training.evaluation.measuring import TestSet
 from geoshot.training.evaluation.metrics import describe
 
@@ -94,6 +94,7 @@ def main():
     parser.add_argument("--cases", nargs="+", required=True)
     parser.add_argument("--episodes", type=int, default=20)
     parser.add_argument("--unrelated", type=Path, help="photos that should all be called unknown")
+    parser.add_argument("--queries", type=int, help="test on this many photos of each class, and not on all")
     parser.add_argument("--cache-dir", type=Path)
     parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--published", action="store_true", help="also run the method as published")
@@ -103,7 +104,7 @@ def main():
 
     with open_base(Settings(), options.base, options.cache_dir) as (base, enroller):
         pool, images = shots_and_tests(base, EvaluationImages(options.folder, unrelated=options.unrelated))
-        tests = TestSet(base, enroller.encoder, images)
+        tests = TestSet(base, enroller.encoder, sample_of_each_class(images, options.queries))
         peers = None if options.no_peers else Peers(base, pool, tests)
         for case in options.cases:
             classes, shots, *own_count = map(int, case.split("x"))

@@ -22,7 +22,7 @@ from geoshot.model.scoring.initial import group_shots
 from geoshot.model.scoring.rule import is_known
 from geoshot.model.version import Recipe
 from geoshot.training.data.datasets import load_dataset, load_unlabelled
-from geoshot.training.evaluation.episodes import run_episodes
+from geoshot.training.evaluation.episodes import run_episodes, sample_of_each_class
 from geoshot.training.evaluation.measuring import TestSet
 from geoshot.training.evaluation.metrics import calibration_error, describe
 
@@ -69,17 +69,18 @@ class Bench:
 
     constants = CONSTANTS
 
-    def __init__(self, base, enroller, folder, everyday):
+    def __init__(self, base, enroller, folder, everyday, queries=None):
         self.enroller = enroller
         self.folder = folder
         data = load_dataset(folder / "all")
         self.pool = group_shots(data.train)
         self.names = sorted(self.pool)
-        images = data.test + everyday
+        images = sample_of_each_class(data.test, queries) + everyday
         self.truth = np.array([image.label or NO_NAME for image in images])
         self.tests = TestSet(base, enroller.encoder, images)
         self.base_labels = np.array([f"imagenet {label}" for label in base.header.labels], np.str_)
         self.open_set_answers = []
+        self.lone_answers = {}
 
     @cached_property
     def packaged(self):
@@ -130,6 +131,13 @@ class Bench:
         labels = np.where(is_known(scores, scorer.calibration.threshold), best, NO_NAME)
         return Answers(self.truth[rows], labels, best, scores, result.probabilities[np.arange(len(rows)), columns])
 
+    def ask_of_lone_class(self, name):
+        """Two protocols begin with these answers."""
+        key = (name, self.constants)
+        if key not in self.lone_answers:
+            self.lone_answers[key] = self.ask(self.shots([name]), [*self.packaged, NO_NAME])
+        return self.lone_answers[key]
+
     def figures(self, answers, enrolled):
         own = answers.of(enrolled)
         products = answers.of(self.names)
@@ -148,8 +156,7 @@ class Bench:
 
 
 def one_class(bench, name):
-    answers = bench.ask(bench.shots([name]), [*bench.packaged, NO_NAME])
-    yield "One class", bench.figures(answers, [name])
+    yield "One class", bench.figures(bench.ask_of_lone_class(name), [name])
 
 
 def five_classes(bench, episode, shots=SHOTS, title="Five classes"):
@@ -164,7 +171,7 @@ def one_shot(bench, episode):
 
 def negatives(bench, name):
     shots = bench.shots([name])
-    answers = bench.ask(shots, bench.packaged)
+    answers = bench.ask_of_lone_class(name).of(bench.packaged)
     claimed = Counter(answers.truth[(answers.labels == name) & (answers.truth != name)])
     if not claimed:
         return
@@ -246,17 +253,18 @@ def main():
     parser.add_argument("everyday", type=Path)
     parser.add_argument("--protocols", nargs="+", choices=PROTOCOLS, default=[p.__name__ for p in USUAL_PROTOCOLS])
     parser.add_argument("--episodes", type=int, default=5)
+    parser.add_argument("--queries", type=int, help="test on this many photos of each class, and not on all")
     parser.add_argument("--cache-dir", type=Path)
     parser.add_argument("--save-answers", type=Path, help="an .npz file for the open set's scores")
     options = parser.parse_args()
     with open_base(Settings(), "imagenet", options.cache_dir) as (base, enroller):
-        bench = Bench(base, enroller, options.folder, load_unlabelled(options.everyday))
+        bench = Bench(base, enroller, options.folder, load_unlabelled(options.everyday), options.queries)
         print(f"{enroller.device}, {bench.tests.runtime.report.precision}")
         for name in options.protocols:
             for title, episodes in run(PROTOCOLS[name], bench, options.episodes).items():
                 print(f"{title}, {len(episodes)} episodes: {describe(episodes)}", flush=True)
-        if options.save_answers:
-            save_open_set_answers(bench, options.save_answers)
+            if name == "open_set" and options.save_answers:
+                save_open_set_answers(bench, options.save_answers)
 
 
 if __name__ == "__main__":

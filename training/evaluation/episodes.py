@@ -32,6 +32,14 @@ def draw_episodes(pool: list[Shot], base: Base, classes: int, shots: int, count:
     return episodes
 
 
+def sample_of_each_class(images: list[Shot], count: int | None) -> list[Shot]:
+    """Up to `count` images of each class, the same ones every time. All of them for None."""
+    if count is None:
+        return images
+    groups = group_shots(images)
+    return [image for name, own in groups.items() for image in random.Random(name).sample(own, len(own))[:count]]
+
+
 def run_episodes[Episode](
     episodes: Sequence[Episode],
     measure: Callable[[Episode], Iterable[tuple[str, Metrics]]],
