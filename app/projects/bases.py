@@ -114,6 +114,7 @@ def replace_base(store: Store, project_id: str, base_id: str) -> JobRow:
             project.active_version = versions.add_version(session, project, job.id, None, summary)
             versions.prune(session, project, store.settings.kept_versions)
             jobs.succeed_pending(session, project_id, project.active_version)
+            session.refresh(job)
     trash.empty(store)
     return job
 

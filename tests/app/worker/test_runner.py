@@ -222,3 +222,9 @@ def test_a_worker_mends_what_the_queue_gave_up_lost_or_left_with_a_silent_worker
     monkeypatch.setattr(housekeeping, "GRACE", -timedelta(minutes=1))
     worker.tidy()
     assert worker.dbos.list_workflows() == []
+
+
+@on_sqlite
+def test_a_base_that_needs_no_worker_is_answered_with_its_finished_job(store, tiny_base):
+    job = bases.replace_base(store, default(store).id, bases.keep_base(store, tiny_base, BaseRow(name="second")))
+    assert (job.status, job.version, job.finished_at) == ("succeeded", 1, latest(store, job).finished_at)
