@@ -10,6 +10,7 @@ from PIL import ImageDraw, ImageFont
 
 from geoshot.app.cli.remote.printing import UNKNOWN
 from geoshot.app.client.answers import Detection
+from geoshot.model.catalogue.filenames import without_photo_ending
 from geoshot.model.errors import InputError
 from geoshot.model.files import write_atomically
 from geoshot.model.images import open_thumbnail
@@ -21,14 +22,18 @@ _NO_NAME = "#555555"
 
 
 def drawing_paths(photos: list[Path], folder: Path) -> dict[Path, Path]:
-    """Sub-folders and other endings stay in the names, so that no two photos get the same one."""
+    """A JPEG for each photo, under its own name and sub-folders."""
     whole_paths = {photo: Path(os.path.abspath(photo)) for photo in photos}  # noqa: PTH100 - links keep their names
     root = os.path.commonpath(path.parent for path in whole_paths.values())
     drawings = {}
+    taken = set()
     for photo, path in whole_paths.items():
-        name = path.name if path.suffix == ".jpg" else f"{path.name}.jpg"
-        drawings[photo] = folder / path.relative_to(root).with_name(name)
-    if {photo.resolve() for photo in photos} & {drawing.resolve() for drawing in drawings.values()}:
+        drawing = folder / path.relative_to(root).with_name(f"{without_photo_ending(path.name)}.jpg")
+        while drawing in taken:  # As with 1.jpg and 1.png.
+            drawing = drawing.with_stem(f"{drawing.stem}_")
+        taken.add(drawing)
+        drawings[photo] = drawing
+    if {photo.resolve() for photo in photos} & {drawing.resolve() for drawing in taken}:
         raise InputError(f"Drawing into {folder} would overwrite the photos. Give --draw another folder.")
     return drawings
 

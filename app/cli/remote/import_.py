@@ -74,11 +74,9 @@ def _summarise(imported: "Imported", as_tests: bool) -> None:
     if added.tests and not as_tests:
         say(f"{added.tests} new test photos")
     if removed.files or removed.classes:
-        gone = (
-            f"{removed.tests} test photos" if as_tests else f"{removed.shots} shots and {len(removed.classes)} classes"
-        )
-        say(f"{gone} {'to remove' if imported.dry_run else 'removed'}")
+        gone = f"test photos {removed.tests}" if as_tests else f"shots {removed.shots}, classes {len(removed.classes)}"
+        say(f"{'To remove' if imported.dry_run else 'Removed'}: {gone}")
     if imported.metadata_changed:
-        say(f"{len(imported.metadata_changed)} classes with new metadata")
+        say(f"Classes with new metadata: {len(imported.metadata_changed)}")
     if imported.mended:
-        say(f"{imported.mended} damaged photos {'to mend' if imported.dry_run else 'mended'}")
+        say(f"Damaged photos {'to mend' if imported.dry_run else 'mended'}: {imported.mended}")
