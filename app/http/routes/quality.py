@@ -11,6 +11,7 @@ from geoshot.app.http.context import LONGEST_WAIT, Context
 from geoshot.app.http.posting import store_photos
 from geoshot.app.http.routes.common import (
     JPEG,
+    Boxes,
     ClassName,
     Limit,
     MayAdminister,
@@ -36,15 +37,15 @@ _SHORT_WAIT = 0.5
 
 
 @router.post("/classes/{name}/tests", **_POSTS)
-async def post_labelled_tests(context: MayEnrol, name: ClassName) -> Any:
+async def post_labelled_tests(context: MayEnrol, name: ClassName, boxes: Boxes) -> Any:
     """Store test photos with this label, all or none. They are never trained on, and make no class."""
-    return await posted_tests(context, await store_photos(context, name, test_photos.add_test_photos))
+    return await posted_tests(context, await store_photos(context, name, test_photos.add_test_photos, boxes))
 
 
 @router.post("/tests", **_POSTS)
-async def post_tests(context: MayEnrol) -> Any:
+async def post_tests(context: MayEnrol, boxes: Boxes) -> Any:
     """Store test photos whose right answer is null."""
-    return await posted_tests(context, await store_photos(context, None, test_photos.add_test_photos))
+    return await posted_tests(context, await store_photos(context, None, test_photos.add_test_photos, boxes))
 
 
 @router.get("/tests", response_model=Page[TestPhoto])

@@ -11,6 +11,7 @@ from geoshot.app.http.posting import store_photos
 from geoshot.app.http.routes.common import (
     JPEG,
     WAITED,
+    Boxes,
     ClassName,
     Limit,
     MayAdminister,
@@ -36,15 +37,15 @@ _CHANGES: dict[str, Any] = {"response_model": Changed, "status_code": 202, "resp
 
 
 @router.post("/classes/{name}/shots", openapi_extra=IMAGES, **_ENROLS)
-async def post_shots(context: MayEnrol, name: ClassName, response: Response, wait: Wait = False) -> Any:
+async def post_shots(context: MayEnrol, name: ClassName, boxes: Boxes, response: Response, wait: Wait = False) -> Any:
     """Store photos of a class, all or none. It can be predicted at once, and a job then refines it."""
-    return await _post(context, name, wait, response)
+    return await _post(context, name, boxes, wait, response)
 
 
 @router.post("/negatives", openapi_extra=IMAGES, **_ENROLS)
-async def post_negatives(context: MayEnrol, response: Response, wait: Wait = False) -> Any:
+async def post_negatives(context: MayEnrol, boxes: Boxes, response: Response, wait: Wait = False) -> Any:
     """Store photos that belong to none of the enrolled classes."""
-    return await _post(context, None, wait, response)
+    return await _post(context, None, boxes, wait, response)
 
 
 @router.get("/classes/{name}/shots", response_model=Page[Shot])
@@ -108,9 +109,11 @@ async def delete_shot(context: MayAdminister, id: str, response: Response, wait:
     return {"job": await context.outcome(await context.change(shots.delete_shot, id), wait, response)}
 
 
-async def _post(context: Context, class_name: str | None, wait: bool, response: Response) -> dict[str, Any]:
+async def _post(
+    context: Context, class_name: str | None, boxes: tuple[Box, ...], wait: bool, response: Response
+) -> dict[str, Any]:
     began = now()
-    added = await store_photos(context, class_name, shots.add_shots)
+    added = await store_photos(context, class_name, shots.add_shots, boxes)
     return await enrolled(context, added, undo.addition(context.project_id, added, began), wait, response)
 
 
