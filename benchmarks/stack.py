@@ -49,20 +49,30 @@ def environment(**settings):
 
 
 def write_tiny_base(path):
-    """An untrained ViT of 0.4 million weights and no class, with its graphs in `cache` beside it."""
-    import numpy as np
+    """An untrained ViT of 0.4 million weights."""
     import timm
-    import torch
 
-    from geoshot.model.base import Backbone, Header, write_base
-    from geoshot.model.graphs.export import graphs_of
-    from geoshot.model.networks.backbones import arrays_of, split
-    from geoshot.model.scoring.calibration import Calibration
+    from geoshot.model.base import Backbone
+    from geoshot.model.networks.backbones import split
 
     backbone = Backbone(name="test_vit", image_size=160, mean=(0.5,) * 3, std=(0.5,) * 3)
+    return write_untrained_base(path, lambda: split(backbone, timm.create_model(backbone.name)))
+
+
+def write_untrained_base(path, make_network):
+    """A base with no class, and its graphs in `cache` beside it."""
+    import numpy as np
+    import torch
+
+    from geoshot.model.base import Header, write_base
+    from geoshot.model.graphs.export import graphs_of
+    from geoshot.model.networks.backbones import arrays_of
+    from geoshot.model.scoring.calibration import Calibration
+
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
-        network = split(backbone, timm.create_model(backbone.name))
+        network = make_network()
+    backbone = network.backbone
     calibration = Calibration(scale=25, threshold=0.5, cohesion=0.7)
     header = Header(backbone=backbone, trunk_id=network.trunk_id(), labels=[], scale=12, calibration=calibration)
     nothing = np.zeros((0, len(network.top.centre)), np.float32)

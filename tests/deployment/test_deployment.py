@@ -1,12 +1,14 @@
 """A first start of the Compose topology, behind the manual's nginx under a path prefix."""
 
 import json
+import os
 import re
 import shutil
 import stat
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
@@ -215,6 +217,15 @@ def test_the_proxy_spreads_requests_and_passes_over_a_replica_that_is_gone(site)
 def test_the_health_check_of_the_image_tells_a_server_from_none(site):
     assert site.replicas[0].health_check() == 0
     assert site.replicas[0].health_check(GEOSHOT_PORT=str(*free_ports(1))) == 1
+
+
+def test_the_health_check_of_the_worker_tells_a_ready_one_from_one_that_is_starting_or_silent(site, tmp_path):
+    assert site.worker.health_check() == 0
+    other = tmp_path / "health"
+    assert site.worker.health_check(GEOSHOT_HEALTH_FILE=str(other)) == 1
+    other.touch()
+    os.utime(other, (0, time.time() - 60))
+    assert site.worker.health_check(GEOSHOT_HEALTH_FILE=str(other)) == 1
 
 
 def test_up_with_wait_has_something_to_wait_for_in_each_service():

@@ -1,29 +1,28 @@
 """The short form of benchmarks/faults.py: two replicas and two workers that start together on PostgreSQL and S3."""
 
-import os
-import subprocess
+import pytest
 
 import faults
-from fault_clients import INVARIANTS, SPREAD
-from helpers import lacking, program
-from stack import small_disk
+from fault_run.record import HANGS, INVARIANTS, SPREAD, TAKEOVER, report
+from helpers import program
+from kept import kept
 
-# In an order that overlaps the restarts.
-FAULTS = "freeze_worker kill_worker kill_replica restart_database fill_disk corrupt_caches delete_caches"
+# In an order that overlaps the restarts. test_hangs.py hangs a worker, which would take a minute here.
+FAULTS = """
+    damage_shot freeze_worker kill_worker damage_version kill_replica remove_shot restart_database
+    cut_database_connections freeze_s3 cut_s3_connections fill_disk damage_caches remove_version delete_caches
+"""
 
 
-def test_nothing_is_lost_under_faults(s3, tiny_base, tmp_path):
+@pytest.mark.usefixtures("can_mount")
+def test_nothing_is_lost_and_nothing_deleted_is_left_under_faults(s3, tmp_path):
     program("postgres")
-    try:
-        with small_disk(tmp_path / "trial", 1):
-            pass
-    except OSError, subprocess.CalledProcessError:
-        lacking(f"user {os.getuid()} cannot mount a disk to fill")
-    tally = faults.run(FAULTS.split(), 0, tmp_path, base=tiny_base, s3=s3)
-    report = faults.report(tally)
-    untimed = set(INVARIANTS) - {SPREAD}
-    assert not any(tally.broken[name] for name in untimed), report
-    assert all(tally.checked[name] for name in INVARIANTS), report
-    assert tally.counts["predictions with the database down"], report
-    assert tally.counts["predictions with the disk full"], report
-    assert tally.counts["pairs of jobs side by side"], report
+    base = kept("fault run", lambda folder: faults.write_base(folder / "base")) / "base"
+    result = faults.run_round(FAULTS.split(), 0, tmp_path, base, s3)
+    print(report([result]))
+    broken = {name for name, whys in result["broken"].items() if whys}
+    assert broken <= {SPREAD, TAKEOVER}  # These two are timed, and the machine may be busy.
+    assert [name for name in INVARIANTS if not result["checked"][name]] == [HANGS]
+    assert result["counts"]["predictions with the database down"]
+    assert result["counts"]["predictions with the disk full"]
+    assert result["counts"]["pairs of jobs side by side"]

@@ -1,0 +1,1 @@
+"""The parts of the fault run, which benchmarks/faults.py puts together."""
