@@ -100,10 +100,16 @@ function noSuchProject(name) {
   return [heading("Project not found"), empty("projects", `There is no project ${quoted(name)}`, advice, links)];
 }
 
-const failure = (error) => [
-  heading("This page cannot be shown"),
-  empty("status", "Something is in the way", error.message, button("Try again", route)),
-];
+function failure(visit, page, error) {
+  if (error.status === 404 && page.under) {
+    const back = h("a.button", { href: visit.link(page.under) }, `Go to ${PAGES.get(page.under).title}`);
+    return [heading("Not found"), empty("classes", error.message, "It may have been renamed, merged or deleted.", back)];
+  }
+  return [
+    heading("This page cannot be shown"),
+    empty("status", "Something is in the way", error.message, button("Try again", route)),
+  ];
+}
 
 async function showPage(signal) {
   const [named, wanted, name] = addressParts();
@@ -131,7 +137,7 @@ async function showPage(signal) {
     frame.show(visit, page.under ?? id, projects);
     content = projects.includes(visit.project) ? await page.draw(visit, name) : noSuchProject(visit.project);
   } catch (error) {
-    content = failure(error);
+    content = failure(visit, page, error);
   }
   if (signal.aborted) return;
   fill(frame.main, content);

@@ -28,6 +28,7 @@ export function fill(element, ...children) {
 }
 
 const ICONS = {
+  box: "M4 9V4h5M15 4h5v5M20 15v5h-5M9 20H4v-5",
   camera: "M3 8h4l2-3h6l2 3h4v11H3zM12 9.5a3.5 3.5 0 1 0 0 7 3.5 3.5 0 0 0 0-7",
   check: "M5 13l5 5 9-11",
   classes: "M4 4h6v6H4zM14 4h6v6h-6zM4 14h6v6H4zM14 14h6v6h-6z",

@@ -42,7 +42,11 @@ export function mapPage(visit) {
     return empty("map", "Nothing to map yet", "Your shots appear here once a class has been trained.", add);
   }
 
-  const load = () => get(visit.url("/map"), { q: wanted }, visit.signal);
+  async function load() {
+    const [map, project] = await Promise.all([get(visit.url("/map"), { q: wanted }, visit.signal), get(visit.url())]);
+    return { ...map, untrained: project.classes - map.classes };
+  }
+
   const drawn = live(visit, load, draw);
   return [
     heading("Map", "Photos that look alike to geoshot lie close together. A good class is one tight cluster."),
@@ -124,10 +128,13 @@ function drawPlot(visit, map, view) {
   const sample =
     shots.length < map.shots &&
     h("p.muted", `This shows ${number(shots.length)} of ${count(map.shots, "shot")}, from ${ofClasses}`);
+  const untrained =
+    map.untrained > 0 &&
+    h("p.muted", `It lacks ${count(map.untrained, "class")} that the serving version has not been trained on.`);
   const picture = h(".plot", { role: "img", "aria-label": "Map of shots and base classes" }, captions, dots, tip);
   update();
   return {
-    element: card(null, sample, h(".map", picture, h(".map-key", baseEntry, entries, found))),
+    element: card(null, sample, untrained, h(".map", picture, h(".map-key", baseEntry, entries, found))),
     update,
     lacksClasses,
   };

@@ -9,6 +9,7 @@ import { destination, labelButtons, offerUndo } from "../lib/labels.js";
 import { clickEnded, live, refill } from "../lib/live.js";
 import { on } from "../lib/session.js";
 import { badge, button, card, checkbox, heading, noPhoto, thumbnail, toast } from "../lib/ui.js";
+import { boxLayer, describeObjects, drawingEnded, findObjects } from "./objects.js";
 
 // Each is explained again whenever the project changes.
 const MOST_PHOTOS = 24;
@@ -19,10 +20,12 @@ export async function tryPage(visit) {
   const answer = h(".stack.answer", { "aria-live": "polite" });
   const teaching = h(".stack.teaching");
   const nearest = h("div");
-  // Each is {file, isStale}, and then has a `result` and its `version` or a `problem`, and perhaps a `correction`.
+  // Each is {file, isStale, box, corrections}, and then has a `result` and its `version`, or a `problem`.
+  // `box` is the part that is being taught, or null for all of it. It has `objects` once they have been asked for.
   let photos = [];
   let shown = null;
   let showsHeat = true;
+  let isDrawing = false;
   let isAsking = false;
 
   const sources = () =>
@@ -40,7 +43,7 @@ export async function tryPage(visit) {
     if (!files.length) return;
     if (files.length > MOST_PHOTOS)
       toast(`Only the first ${MOST_PHOTOS} of ${count(files.length, "photo")} are tried.`);
-    photos = files.slice(0, MOST_PHOTOS).map((file) => ({ file, isStale: true }));
+    photos = files.slice(0, MOST_PHOTOS).map((file) => ({ file, isStale: true, box: null, corrections: new Map() }));
     show(photos[0]);
     scrollTo(0, 0);
     explainStale();
@@ -55,11 +58,17 @@ export async function tryPage(visit) {
       if (!photo) break;
       photo.isStale = false;
       Object.assign(photo, await explain(visit, photo.file));
-      await clickEnded();
-      if (photo === shown) show(photo);
-      else drawStrip();
+      if (photo.objects) photo.objects = await findObjects(visit, photo.file).catch(() => null);
+      await showUnasked(photo);
     }
     isAsking = false;
+  }
+
+  async function showUnasked(photo) {
+    await clickEnded();
+    await drawingEnded();
+    if (photo === shown) show(photo);
+    else drawStrip();
   }
 
   function drawStrip() {
@@ -86,17 +95,58 @@ export async function tryPage(visit) {
     const { result, version, problem } = photo;
     page.classList.add("has-photo");
     drawStrip();
-    refill(stage, h(".mount", result && picture(result)), h(".actions.spread", sources(), result && heatToggle()));
+    refill(
+      stage,
+      h(".mount", result && picture(photo)),
+      result && boxTools(photo),
+      h(".actions.spread", sources(), result && heatToggle()),
+    );
     if (problem) refill(answer, card("No answer", h("p.problem", problem)));
     else refill(answer, result ? verdict(result, version) : card(null, h("p.loading", "Looking…")));
-    refill(teaching, result && card("Teach it", photo.correction ? corrected(photo) : labelChoice(photo)));
+    refill(teaching, result && teachingCard(photo));
     refill(nearest, result && nearestShots(visit, result.nearest));
   }
 
   /** The server's own picture, as a browser cannot show every format, and may turn one differently. */
-  function picture(result) {
+  function picture(photo) {
+    const { result } = photo;
     const image = h("img", { src: result.picture, alt: "The photo being classified" });
-    return h(".photo", { class: !showsHeat && "plain" }, image, heatMap(result.heat_map));
+    const boxes = boxLayer(result, boxesOf(photo), photo.box, isDrawing, (box) => chooseBox(photo, box));
+    return h(".photo", { class: !showsHeat && "plain" }, image, heatMap(result.heat_map), boxes);
+  }
+
+  function chooseBox(photo, box) {
+    photo.box = box;
+    isDrawing = false;
+    showsHeat = false; // It is of the whole photo.
+    show(photo);
+  }
+
+  /** Objects are found only when asked for, as the first time downloads a large network. */
+  function boxTools(photo) {
+    const find = async () => {
+      photo.isFinding = true;
+      show(photo);
+      try {
+        photo.objects = await findObjects(visit, photo.file);
+        showsHeat = false;
+      } finally {
+        photo.isFinding = false;
+        await showUnasked(photo);
+      }
+    };
+    const toggleDrawing = () => {
+      isDrawing = !isDrawing;
+      show(photo);
+    };
+    return [
+      h(
+        ".actions",
+        !photo.objects && !photo.isFinding && button("Find objects", find, { icon: "zoom" }),
+        button(isDrawing ? "Stop drawing" : "Draw a box", toggleDrawing, { icon: "box" }),
+      ),
+      h("small", { role: "status", hidden: !boxStatus(photo, isDrawing) }, boxStatus(photo, isDrawing)),
+    ];
   }
 
   function heatToggle() {
@@ -107,31 +157,46 @@ export async function tryPage(visit) {
     return checkbox("Show heat map", { name: "heat", checked: showsHeat, onchange });
   }
 
-  function setCorrection(photo, correction) {
-    photo.correction = correction;
-    if (photo === shown) show(photo);
+  function setCorrection(photo, box, correction) {
+    if (correction) photo.corrections.set(String(box), correction);
+    else photo.corrections.delete(String(box));
+    showUnasked(photo);
+  }
+
+  function teachingCard(photo) {
+    const correction = photo.corrections.get(String(photo.box));
+    const toWhole = button("Back to the whole photo", () => chooseBox(photo, null), { kind: "quiet" });
+    return card(
+      photo.box ? "Teach it this box" : "Teach it",
+      correction ? corrected(photo, correction) : labelChoice(photo),
+      photo.box && h(".actions", toWhole),
+    );
   }
 
   function labelChoice(photo) {
+    const { box } = photo;
     const assign = async (name) => {
-      const url = withQuery(visit.url("/corrections"), { class: name });
+      const url = withQuery(visit.url("/corrections"), { class: name, box: box?.join() });
       const stored = await send("POST", url, asForm([photo.file]));
       const message = correctionMessage(stored, name);
-      const takeBack = offerUndo(visit, message, [stored.undo], () => setCorrection(photo, null));
-      setCorrection(photo, { name: stored.class?.name ?? null, message, takeBack, resultBefore: photo.result });
+      const takeBack = offerUndo(visit, message, [stored.undo], () => setCorrection(photo, box, null));
+      const taught = stored.class?.name ?? null;
+      setCorrection(photo, box, { box, name: taught, message, takeBack, resultBefore: photo.result });
     };
-    const candidates = photo.result.top.map(({ label }) => label);
-    return [
-      h("p.muted", "Wrong? Say what it is, and the photo becomes a shot."),
-      labelButtons(visit, candidates, assign),
-    ];
+    const found = photo.objects?.find((object) => String(object.box) === String(box));
+    const candidates = [found?.label, ...photo.result.top.map(({ label }) => label)].filter(Boolean);
+    const advice = box
+      ? "Say what is in the box, and that part becomes a shot."
+      : "Wrong? Say what it is, and the photo becomes a shot.";
+    return [h("p.muted", advice), labelButtons(visit, [...new Set(candidates)], assign)];
   }
 
-  function corrected({ correction, result }) {
+  function corrected({ box, result }, correction) {
     const { name, message, takeBack, resultBefore } = correction;
+    const isUnchanged = !box && result !== resultBefore && result.label !== name;
     return [
       h("p", message, " ", h("a", { href: visit.classLink(name) }, "See the shots")),
-      result !== resultBefore && result.label !== name && h("p.notice", whyUnchanged(result, name)),
+      isUnchanged && h("p.notice", whyUnchanged(result, name)),
       h(".actions", button("Undo", takeBack, { label: "Undo this correction" })),
     ];
   }
@@ -168,6 +233,19 @@ async function explain(visit, file) {
   } catch (error) {
     return { result: null, problem: error.message };
   }
+}
+
+/** The one being taught, those that were found, and those that were taught, each once. */
+function boxesOf({ box: chosen, objects, corrections }) {
+  const taught = [...corrections.values()].map(({ box, name }) => ({ box, label: name }));
+  const all = [{ box: chosen, label: null }, ...(objects ?? []), ...taught].filter(({ box }) => box);
+  return [...new Map(all.map((object) => [String(object.box), object])).values()];
+}
+
+function boxStatus({ isFinding, objects }, isDrawing) {
+  if (isDrawing) return "Drag over the photo, from one corner of the object to the other.";
+  if (isFinding) return "Looking for objects. A server's first search downloads a network, which can take minutes.";
+  return objects && describeObjects(objects);
 }
 
 function correctionMessage({ shots: [shot], moved_from: movedFrom }, name) {

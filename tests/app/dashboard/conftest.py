@@ -151,9 +151,9 @@ def idle_server(started_folder, tmp_path_factory):
 
 
 @pytest.fixture
-def site(request, idle_server):
+def site(request, started_folder):
     """The server under test. A test whose jobs must run asks for the `server` fixture, which has a worker."""
-    return request.getfixturevalue("server") if "server" in request.fixturenames else idle_server
+    return request.getfixturevalue("server" if "server" in request.fixturenames else "idle_server")
 
 
 @pytest.fixture

@@ -79,6 +79,8 @@ def test_deleting_a_class_that_has_grown_asks_again_with_the_new_count(dashboard
     assert project.shot_counts() == {"cat": 3}
     dashboard.finish("Delete class")
     dashboard.sees("No classes of your own yet")
+    dashboard.open("class/cat")
+    dashboard.sees("It may have been renamed, merged or deleted.")
 
 
 def test_editing_metadata_keeps_types_and_what_others_have_changed(dashboard, project):
