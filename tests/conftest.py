@@ -91,6 +91,19 @@ def cache_dir():
 
 
 @pytest.fixture(scope="session")
+def proposer_cache(cache_dir):
+    """Holds the graph that /detect needs. Copy it into a data folder's cache, or the server builds its own."""
+
+    def build(folder):
+        from geoshot.app.process.builder import run_builder
+        from geoshot.app.settings import Settings
+
+        run_builder(Settings(data_dir=folder), "proposer", device="cpu")
+
+    return kept("proposer", build) / "cache"
+
+
+@pytest.fixture(scope="session")
 def postgres(tmp_path_factory):
     from backends import Postgres
 

@@ -7,6 +7,8 @@ from geoshot.app.http.bodies.admission import Admission
 from geoshot.app.projects.keys import Keyring
 from geoshot.app.projects.lifecycle import prepare_default_project
 from geoshot.app.projects.reviews import Reviews
+from geoshot.app.serving.detection.detector import Detector
+from geoshot.app.serving.detection.proposing import LazyProposer
 from geoshot.app.serving.live import LiveProjects
 from geoshot.app.serving.metrics import Metrics
 from geoshot.app.serving.predictor import Predictor
@@ -24,6 +26,7 @@ class Services:
     metrics: Metrics
     admission: Admission
     predictor: Predictor
+    detector: Detector
     reviews: Reviews
     reports: Reports
     # Set when the server is stopping, and requests should wait for no job any longer.
@@ -44,4 +47,6 @@ class Services:
         metrics = Metrics(live, reports)
         admission = Admission(store.settings, metrics)
         predictor = Predictor(store.settings, live.loader.device, live.loader.cores, metrics)
-        return cls(store, keys, live, metrics, admission, predictor, Reviews(store), reports)
+        proposer = LazyProposer(store.settings, live.loader.device, live.loader.cores)
+        detector = Detector(store, proposer, predictor, metrics)
+        return cls(store, keys, live, metrics, admission, predictor, detector, Reviews(store), reports)

@@ -19,7 +19,11 @@ _HOUR = 3600
 
 
 def activation_cache(settings: Settings, trunk_id: str, report: Report) -> ActivationCache:
-    return ActivationCache(_photos(settings), trunk_id, report.precision)
+    return photo_cache(settings, trunk_id, report.precision)
+
+
+def photo_cache(settings: Settings, network_id: str, precision: str) -> ActivationCache:
+    return ActivationCache(_photos(settings), network_id, precision)
 
 
 def thumbnail_path(settings: Settings, digest: str, size: int) -> Path:

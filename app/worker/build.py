@@ -12,18 +12,25 @@ from geoshot.model.errors import GpuError, InputError
 from geoshot.model.starters import Starter, StarterBackbone
 
 
-def _build(task: str, base_path: str, *rest: str) -> None:
+def _build(task: str, base_path: str = "", *rest: str) -> None:
     import torch
 
     from geoshot.model.base import read_base
     from geoshot.model.cores import usable_cores
-    from geoshot.model.graphs.devices import start_on_device
+    from geoshot.model.graphs.devices import choose_device, start_on_device
     from geoshot.model.graphs.export import graphs_of
     from geoshot.model.networks.backbones import load_network
 
     settings = Settings()
     set_up_logging(settings.log_format)
     torch.set_num_threads(usable_cores())
+    if task == "proposer":
+        from geoshot.model.boxes.building import build_proposer
+
+        build_proposer(
+            settings.cache_dir, settings.weights_dir, choose_device(settings.device), settings.forced_precision
+        )
+        return
     if task == "starter":
         from geoshot.training.stage1.starter import make_starter
 

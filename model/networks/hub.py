@@ -6,8 +6,10 @@ from pathlib import Path
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError
 
+from geoshot.model import boxes
 from geoshot.model.errors import InputError
 from geoshot.model.networks import WEIGHTS_FILE, siglip
+from geoshot.model.networks.progress import DownloadBar
 from geoshot.model.networks.siglip.download import vision_tower_file
 
 # The hub's client prints its warnings itself and also passes them on to our log, which would show each twice.
@@ -16,6 +18,7 @@ logging.getLogger("huggingface_hub").handlers.clear()
 # The commits whose weights were calibrated and measured. Any other repository is read at its newest.
 REVISIONS = {
     siglip.REPOSITORY: siglip.REVISION,
+    boxes.REPOSITORY: boxes.REVISION,
     "timm/vit_small_patch14_dinov2.lvd142m": "4610ca143709d58a633b6397a74412c2c3842454",
     "timm/vit_base_patch14_dinov2.lvd142m": "4685c99dabffe5affac90bd99dbffd25801ae58d",
     "timm/vit_small_patch16_224.augreg_in21k_ft_in1k": "7e2c55630205e1266030f18370f4c6ed1a514b52",
@@ -50,7 +53,9 @@ def find_weights(name: str, repository: str, weights_dir: Path | None) -> Path:
 def _cached_or_downloaded(repository: str, revision: str) -> Path:
     """A cached file is used without asking the hub for a newer one."""
     cached = try_to_load_from_cache(repository, WEIGHTS_FILE, revision=revision)
-    return Path(cached if isinstance(cached, str) else hf_hub_download(repository, WEIGHTS_FILE, revision=revision))
+    if isinstance(cached, str):
+        return Path(cached)
+    return Path(hf_hub_download(repository, WEIGHTS_FILE, revision=revision, tqdm_class=DownloadBar))
 
 
 def _describe(error: BaseException) -> str:

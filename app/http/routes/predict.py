@@ -1,4 +1,4 @@
-"""Prediction, embeddings and explanations."""
+"""Prediction, detection, embeddings and explanations."""
 
 import asyncio
 from functools import partial
@@ -10,10 +10,10 @@ from fastapi import APIRouter, Query, Response
 from geoshot.app.http.answering import TOP_K, Result, classify, results_of
 from geoshot.app.http.routes.common import Boxes, MayEnrol, MayPredict, require, uploads_of
 from geoshot.app.http.schemas.common import IMAGES
-from geoshot.app.http.schemas.predictions import Embedding, Explanation, Prediction, Results
+from geoshot.app.http.schemas.predictions import Detection, Embedding, Explanation, Prediction, Results
 from geoshot.app.serving import explanations
 from geoshot.app.serving.snapshot import Snapshot
-from geoshot.model.images import Pixels, open_thumbnail
+from geoshot.model.images import Pixels, open_thumbnail, upright_size
 from geoshot.model.scoring.rule import Stream
 
 router = APIRouter(tags=["predict"])
@@ -39,6 +39,23 @@ async def predict(
         return _answer(*await classify(context, uploads, stream, threshold, top_k, version))
 
 
+@router.post("/detect", response_model=Results[Detection], openapi_extra=IMAGES)
+async def detect(
+    context: MayPredict,
+    unknown: Annotated[bool, Query(description="Also give the objects that got no name")] = False,
+    threshold: Threshold = None,
+) -> Response:
+    """The objects of enrolled classes, each once, surest first. A server's first call downloads a network."""
+    services = context.services
+    async with uploads_of(context) as uploads:
+        while True:
+            snapshot = context.latest()
+            detect_in = partial(services.detector.detect, snapshot, threshold=threshold, unknown=unknown)
+            outcomes = await services.predictor.each(uploads, detect_in, context.request.is_disconnected)
+            if snapshot.names.keys() <= context.latest().names.keys():  # Or else it may name a deleted class.
+                return _answer(snapshot, results_of(uploads, outcomes, dict))
+
+
 @router.post("/embed", response_model=Results[Embedding], openapi_extra=IMAGES)
 async def embed(context: MayPredict, boxes: Boxes, stream: Literal["base", "novel"] = "base") -> Response:
     """Unit feature vectors. The base stream's stay the same until the base is replaced."""
@@ -57,7 +74,9 @@ async def explain(context: MayEnrol, top_k: TopK = TOP_K) -> Response:
     snapshot = context.snapshot
 
     def explained(pixels: Pixels, file: bytes) -> dict[str, Any]:
-        return explanations.explain(snapshot, pixels, open_thumbnail(file, explanations.PICTURE_SIZE), top_k)
+        width, height = upright_size(file)
+        picture = open_thumbnail(file, explanations.PICTURE_SIZE)
+        return explanations.explain(snapshot, pixels, picture, top_k) | {"width": width, "height": height}
 
     explain_upload = partial(predictor.with_pixels, snapshot.version, work=explained)
     async with uploads_of(context) as uploads:

@@ -36,6 +36,19 @@ class Results[Item](Answer):
     results: list[Item | Unreadable]
 
 
+class FoundObject(Answer):
+    box: Edges
+    label: str | None = Field(description="null only with `unknown=true`")
+    confidence: float
+
+
+class Detection(Answer):
+    filename: str
+    width: int = Field(description="Of the upright photo, as is `height`")
+    height: int
+    objects: list[FoundObject]
+
+
 class Embedding(Answer):
     filename: str
     box: Edges | None = None
@@ -49,6 +62,8 @@ class NearShot(Answer):
 
 
 class Explanation(Prediction):
+    width: int = Field(description="Of the upright photo, as is `height`")
+    height: int
     heat_map: list[list[float]] = Field(description="Rows of values from 0 to 1, covering the whole picture")
     overlay: str = Field(description="The picture, squeezed square and dimmed by the heat map, as a data URL")
     picture: str = Field(description="The upright picture in its true proportions, as a data URL")

@@ -13,9 +13,9 @@ from filelock import FileLock
 from huggingface_hub import cached_assets_path, hf_hub_url, hf_raise_for_status
 from huggingface_hub.constants import HF_HUB_DOWNLOAD_TIMEOUT
 from huggingface_hub.utils import build_hf_headers, http_stream_backoff  # type: ignore[attr-defined]
-from tqdm import tqdm
 
 from geoshot.model.networks import WEIGHTS_FILE
+from geoshot.model.networks.progress import DownloadBar
 from geoshot.model.networks.siglip import NAME, REPOSITORY, REVISION
 
 logger = logging.getLogger(__name__)
@@ -84,9 +84,7 @@ def _header_bytes(entries: dict[str, Any], first: int) -> bytes:
 
 def _append_range(url: str, start: int, stop: int, file: IO[bytes]) -> None:
     """Asks again after a cut connection, for as long as each one brings something."""
-    # Away from a terminal each update is a line in a log, so there are few.
-    interval = 0.1 if os.isatty(2) else 10
-    with tqdm(desc=f"Downloading {NAME}", total=stop - start, unit="B", unit_scale=True, mininterval=interval) as bar:
+    with DownloadBar(desc=f"Downloading {NAME}", total=stop - start, unit="B", unit_scale=True) as bar:
         while start < stop:
             asked_from = start
             try:

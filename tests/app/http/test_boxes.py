@@ -83,3 +83,36 @@ def test_review_keeps_the_crop_of_an_uncertain_box(server):
         project.predict([scene()], box=texts(COFFEE))
         [review] = eventually(lambda: project.items("/review"))
         assert Image.open(io.BytesIO(project.get(f"/review/{review['id']}/image").content)).size == (600, 400)
+
+
+def test_an_explanation_gives_the_size_that_boxes_refer_to(server):
+    [result] = server.api.post("/explain", content=scene()).json()["results"]
+    assert (result["width"], result["height"]) == (1600, 1200)
+
+
+def test_boxed_shots_teach_what_is_in_them_and_boxed_tests_measure_it(project):
+    def post(path, *boxes, kind="JPEG"):
+        return project.post(path, content=scene(kind), params={"box": texts(*boxes)}).raise_for_status().json()
+
+    face = [200, 80, 500, 340]
+    cats = post("/classes/cat/shots", CAT, face, CAT)["shots"]
+    assert [(shot["box"], shot["duplicate"]) for shot in cats] == [(CAT, False), (face, False), (CAT, True)]
+    post("/negatives", [0, 800, 400, 1200])
+    job = project.finished(post("/classes/coffee/shots", COFFEE)["job"])
+    assert project.labels([encode(picture("coffee")), encode(picture("cat"))]) == ["coffee", "cat"]
+    assert [shot["box"] for shot in project.items("/classes/cat/shots")] == [CAT, face]
+    assert Image.open(io.BytesIO(project.get(f"/shots/{cats[1]['id']}/image").content)).size == (300, 260)
+
+    [test] = post("/classes/coffee/tests", COFFEE, kind="PNG")["tests"]
+    post("/classes/cat/tests", CAT, kind="PNG")
+    assert Image.open(io.BytesIO(project.get(f"/tests/{test['id']}/image").content)).size == (600, 400)
+    report = project.get(f"/versions/{job['version']}/report", params={"wait": True}).json()
+    assert (report["photos"], report["right"]) == (2, 2)
+
+
+@pytest.mark.parametrize("path", ["/classes/cat/shots", "/negatives", "/classes/cat/tests", "/tests"])
+def test_one_box_outside_its_photo_refuses_the_whole_post(project, path):
+    answer = project.post(path, files=as_files([scene(), photo("cat")]), params={"box": texts(COFFEE)})
+    assert answer.status_code == 422
+    assert "so the box 900,600,1500,1000 reaches outside it. Nothing was stored." in answer.json()["detail"]
+    assert project.items("/shots") == project.items("/tests") == []

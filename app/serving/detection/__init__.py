@@ -1,0 +1,1 @@
+"""Finds the objects of a project's classes in a photo."""
