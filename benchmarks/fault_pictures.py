@@ -29,7 +29,7 @@ from geoshot.model.images.decoding import MAX_MEGAPIXELS
 from stack import Replica, eventually
 
 _DEFAULTS = Settings.model_construct()
-# Two pictures of this size are decoded beside a large one, which is the most that the budget allows.
+# Several pictures of this size are decoded at once.
 _MEDIUM_MB = 125
 # The colour mode, the format and its options.
 _KINDS = {
@@ -116,6 +116,7 @@ def flood(server, pictures, seconds, seed):
 
 def measure_server(server, photo, pictures, options):
     eventually(lambda: "The worker is ready" in server.printed())
+    time.sleep(6)  # Until both have given back what starting took.
     with MemoryPeaks(server) as resting:
         alone = predict_for(10, server.url, [photo])
     with MemoryPeaks(server) as flooded, ThreadPoolExecutor(options.connections) as pool:

@@ -1,14 +1,11 @@
 """Runs the API, and a worker beside it. This process never imports torch."""
 
-import ctypes
 import gc
 import logging
 import os
-import platform
 import signal
 import socket
 import sys
-from functools import partial
 
 import uvicorn
 
@@ -16,7 +13,7 @@ from geoshot.app.admin_key import login_link, url_of
 from geoshot.app.http.api import create_app
 from geoshot.app.http.draining import DrainingServer
 from geoshot.app.http.services import Services
-from geoshot.app.process import children
+from geoshot.app.process import children, memory
 from geoshot.app.process.background import logged, repeat
 from geoshot.app.process.supervisor import Supervisor
 from geoshot.app.process.watchdog import watchdog
@@ -70,9 +67,7 @@ def _start_chores(services: Services) -> None:
     repeat(lambda: keep_reserve(store), 5)
     repeat(lambda: services.reports.keep_up(services.live.projects.values()), 1)
     caches.keep_tidy(store)
-    if platform.libc_ver()[0] == "glibc":
-        # It keeps what each thread has freed, so memory would climb with every version and large photo.
-        repeat(partial(ctypes.CDLL(None).malloc_trim, 0), 5)
+    memory.keep_giving_back()
 
 
 def _bind(settings: Settings) -> socket.socket:

@@ -1,9 +1,20 @@
-"""Tells running out of memory from other failures, without importing torch."""
+"""Gives freed memory back, and tells running out of it from other failures, without importing torch."""
 
+import ctypes
+import platform
 import re
+from functools import partial
+
+from geoshot.app.process.background import repeat
 
 # torch has a type for it on a GPU only. ONNX Runtime and CUDA's libraries just say so in a general error.
 _SIGNS = re.compile(r"out of memory|(failed to|can't) allocate memory|alloc(ation)?.failed|bad.alloc", re.IGNORECASE)
+
+
+def keep_giving_back() -> None:
+    """glibc keeps what each thread has freed, so memory would climb with every version and large photo."""
+    if platform.libc_ver()[0] == "glibc":
+        repeat(partial(ctypes.CDLL(None).malloc_trim, 0), 5)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 from sqlalchemy import select
 
 from geoshot.app.admin_key import folder_id
+from geoshot.app.process import memory
 from geoshot.app.process.background import logged, repeat
 from geoshot.app.process.watchdog import watchdog
 from geoshot.app.projects import jobs
@@ -96,6 +97,7 @@ class Worker:
         repeat(lambda: housekeeping.sweep(self.store), 2)
         repeat(self.tidy, 3600)
         caches.keep_tidy(self.store)
+        memory.keep_giving_back()
         if health_file := self.store.settings.health_file:
             repeat(health_file.touch, 2)
 

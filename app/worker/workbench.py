@@ -39,5 +39,7 @@ class Workbench:
         settings = self._store.settings
         network = load_network(open_base(self._store, base_id))
         graphs = graphs_of(network, settings.cache_dir, device, settings.forced_precision)
+        top = network.top
+        del network  # The graphs stand in for its trunk, which is most of the weights.
         base = LoadedBase.open(self._store, base_id, Runtime(graphs, device, usable_cores()))
-        return Trainable(base, Enroller(base.file, network.top, base.encoder, settings.tmp_dir))
+        return Trainable(base, Enroller(base.file, top, base.encoder, settings.tmp_dir))

@@ -9,8 +9,8 @@ from enum import IntEnum
 _MB = 1_000_000
 _SMALL_UP_TO = 48 * _MB
 _MEDIUM_UP_TO = 256 * _MB
-# What is set aside for one large picture. One that needs more takes more, but it is still the only large one.
-_LARGE_SHARE = 640 * _MB
+# For medium and large pictures together. One that needs more takes more, but has it to itself.
+_SHARED = 640 * _MB
 # Unpacking a byte of a file takes about as long as writing this many bytes of pixels.
 WORK_PER_FILE_BYTE = 8
 
@@ -59,7 +59,7 @@ class Budget:
 
 
 _for_small = Budget(256 * _MB)
-_for_the_rest = Budget(_MEDIUM_UP_TO + _LARGE_SHARE)
+_for_the_rest = Budget(_SHARED)
 _one_large_at_a_time = threading.Lock()
 
 
@@ -67,7 +67,7 @@ _one_large_at_a_time = threading.Lock()
 def memory_for(demand: Demand) -> Iterator[None]:
     """Waits until the picture fits beside those that other threads are decoding."""
     if demand.lane is Lane.LARGE:
-        with _one_large_at_a_time, _for_the_rest.hold(min(demand.memory, _LARGE_SHARE)):
+        with _one_large_at_a_time, _for_the_rest.hold(min(demand.memory, _SHARED)):
             yield
     else:
         budget = _for_small if demand.lane is Lane.SMALL else _for_the_rest

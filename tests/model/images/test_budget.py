@@ -29,7 +29,7 @@ def still_waits(future):
 
 def test_smaller_pictures_pass_large_ones_which_take_turns():
     with ThreadPoolExecutor(4) as threads:
-        with memory_for(LARGE):
+        with memory_for(Demand(300_000_000, Lane.LARGE)):
             next_large = threads.submit(take_and_give_back, memory_for(Demand(1, Lane.LARGE)))
             assert still_waits(next_large)
             threads.submit(take_and_give_back, memory_for(MEDIUM)).result(60)
@@ -39,6 +39,12 @@ def test_smaller_pictures_pass_large_ones_which_take_turns():
                 threads.submit(take_and_give_back, memory_for(SMALL)).result(60)
             next_medium.result(60)
         next_large.result(60)
+
+
+def test_only_small_pictures_pass_the_very_largest():
+    with ThreadPoolExecutor(2) as threads, memory_for(LARGE):
+        assert still_waits(threads.submit(take_and_give_back, memory_for(MEDIUM)))
+        threads.submit(take_and_give_back, memory_for(SMALL)).result(60)
 
 
 def test_one_that_needs_much_is_not_passed_for_ever():
