@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from geoshot.app.projects.contents import Contents
 from geoshot.app.projects.versions import shot_ids_of
-from geoshot.app.serving.loading import LoadedVersion
+from geoshot.app.serving.loaded import LoadedVersion
 from geoshot.app.serving.quality.error_cap import cap_for
 from geoshot.app.serving.quality.measuring import measure
 from geoshot.app.serving.snapshot import Snapshot

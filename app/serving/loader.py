@@ -10,7 +10,7 @@ from geoshot.app.process.builder import run_builder
 from geoshot.app.projects import holds, versions
 from geoshot.app.projects.bases import open_base
 from geoshot.app.serving.joining import join_as_if_activated
-from geoshot.app.serving.loading import LoadedBase, LoadedVersion
+from geoshot.app.serving.loaded import LoadedBase, LoadedVersion
 from geoshot.app.serving.snapshot import Snapshot
 from geoshot.app.store.store import Store
 from geoshot.app.store.tables import ProjectRow, VersionRow

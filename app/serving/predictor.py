@@ -9,7 +9,7 @@ import numpy as np
 
 from geoshot.app.projects.lanes import in_lane, in_small_lane
 from geoshot.app.serving.batcher import Batcher
-from geoshot.app.serving.loading import LoadedVersion
+from geoshot.app.serving.loaded import LoadedVersion
 from geoshot.app.serving.metrics import Metrics
 from geoshot.app.settings import Settings
 from geoshot.app.uploads import Upload

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from geoshot.app.projects.contents import Contents
-from geoshot.app.serving.loading import LoadedBase, LoadedVersion
+from geoshot.app.serving.loaded import LoadedBase, LoadedVersion
 from geoshot.app.store.tables import ProjectRow
 from geoshot.model.names import name_key
 from geoshot.model.scoring.initial import group_shots

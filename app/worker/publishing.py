@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from geoshot.app.errors import DamagedError, NotFoundError
 from geoshot.app.projects import holds, jobs, versions
 from geoshot.app.serving.joining import join_as_if_activated
-from geoshot.app.serving.loading import LoadedVersion
+from geoshot.app.serving.loaded import LoadedVersion
 from geoshot.app.serving.quality.comparing import why_worse
 from geoshot.app.serving.quality.measuring import Measurement, features_of_tests, measure
 from geoshot.app.store import trash

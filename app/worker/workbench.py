@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass
 
 from geoshot.app.projects.bases import open_base
-from geoshot.app.serving.loading import LoadedBase, LoadedVersion
+from geoshot.app.serving.loaded import LoadedBase, LoadedVersion
 from geoshot.app.store.store import Store
 from geoshot.model.cores import usable_cores
 from geoshot.model.graphs.export import graphs_of

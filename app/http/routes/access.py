@@ -8,7 +8,7 @@ from geoshot.app.admin_key import ONE_TIME_PREFIX
 from geoshot.app.errors import NotFoundError
 from geoshot.app.http.errors import HttpError
 from geoshot.app.http.gate import COOKIE, DASHBOARD_HEADER
-from geoshot.app.http.routes.common import Caller, Limit, Offset, TheServices, find_project, paged, require
+from geoshot.app.http.routes.common import Caller, Offset, PageSize, TheServices, find_project, paged, require
 from geoshot.app.http.schemas.access import CreatedKey, Holder, Key, Login, NewKey
 from geoshot.app.http.schemas.common import Page
 from geoshot.app.http.services import Services
@@ -24,7 +24,7 @@ _SPENT_LINK = "This link has been used, or is over an hour old. Run `geoshot key
 
 
 @router.get("/keys", response_model=Page[Key])
-def list_keys(services: TheServices, holder: Caller, limit: Limit = 100, offset: Offset = 0) -> Any:
+def list_keys(services: TheServices, holder: Caller, limit: PageSize = 100, offset: Offset = 0) -> Any:
     require(holder, "admin")
     rows, total = services.keys.listing(holder.project_id, limit, offset)
     return paged(([_describe_key(services, row) for row in rows], total))

@@ -12,7 +12,7 @@ from geoshot.app.http.routes.common import WAITED, MayAdminister, MayEnrol, Wait
 from geoshot.app.http.schemas.common import upload_form
 from geoshot.app.http.schemas.projects import Base, BaseReplaced
 from geoshot.app.projects import bases
-from geoshot.app.serving.loading import LoadedBase
+from geoshot.app.serving.loaded import LoadedBase
 from geoshot.app.uploads import Limit
 from geoshot.model.errors import InputError
 from geoshot.model.names import name_key

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Response
 
-from geoshot.app.http.routes.common import WAITED, ClassName, Limit, MayAdminister, MayEnrol, Offset, Wait, paged
+from geoshot.app.http.routes.common import WAITED, ClassName, MayAdminister, MayEnrol, Offset, PageSize, Wait, paged
 from geoshot.app.http.schemas.classes import Class, ClassChange, Merge, Merged
 from geoshot.app.http.schemas.common import Page
 from geoshot.app.http.schemas.history import Changed
@@ -25,7 +25,7 @@ def list_classes(
     context: MayEnrol,
     kind: Literal["base", "novel"] | None = None,
     q: Search = "",
-    limit: Limit = 100,
+    limit: PageSize = 100,
     offset: Offset = 0,
 ) -> Any:
     """Novel classes by name, then the base's."""

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Response
 from fastapi.responses import FileResponse
 from starlette.background import BackgroundTask
 
-from geoshot.app.http.routes.common import WAITED, Limit, MayAdminister, MayEnrol, Offset, VersionNumber, Wait, paged
+from geoshot.app.http.routes.common import WAITED, MayAdminister, MayEnrol, Offset, PageSize, VersionNumber, Wait, paged
 from geoshot.app.http.schemas.common import Page
 from geoshot.app.http.schemas.history import Job, Version, VersionDetail
 from geoshot.app.projects import holds, jobs, versions
@@ -17,7 +17,7 @@ router = APIRouter(tags=["jobs and versions"])
 
 
 @router.get("/jobs", response_model=Page[Job])
-def list_jobs(context: MayEnrol, limit: Limit = 100, offset: Offset = 0) -> Any:
+def list_jobs(context: MayEnrol, limit: PageSize = 100, offset: Offset = 0) -> Any:
     """Newest first."""
     found = jobs.list_jobs(context.store, context.project_id, limit, offset)
     context.services.live.refresh(context.project_id)  # So that no job is seen to succeed before its version serves.
@@ -43,7 +43,7 @@ def cancel_job(context: MayAdminister, id: str) -> Any:
 
 
 @router.get("/versions", response_model=Page[Version])
-def list_versions(context: MayEnrol, limit: Limit = 100, offset: Offset = 0) -> Any:
+def list_versions(context: MayEnrol, limit: PageSize = 100, offset: Offset = 0) -> Any:
     """Newest first. Version 0 is the project before any training."""
     snapshot = context.refresh()
     rows, total = versions.list_versions(context.store, context.project_id, limit, offset)

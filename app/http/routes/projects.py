@@ -8,10 +8,10 @@ from geoshot.app.http.routes.base import describe_base
 from geoshot.app.http.routes.common import (
     IN_PROJECT,
     Caller,
-    Limit,
     MayAdminister,
     MayEnrol,
     Offset,
+    PageSize,
     TheServices,
     find_project,
     paged,
@@ -27,7 +27,7 @@ router = APIRouter(tags=["projects"])
 
 
 @router.get("/projects", response_model=Page[Project])
-def list_projects(services: TheServices, caller: Caller, limit: Limit = 100, offset: Offset = 0) -> Any:
+def list_projects(services: TheServices, caller: Caller, limit: PageSize = 100, offset: Offset = 0) -> Any:
     """Those that the key reaches."""
     require(caller, "enrol")
     found = [snapshot for _, snapshot in sorted(services.live.projects.items()) if caller.reaches(snapshot.project.id)]

@@ -13,10 +13,10 @@ from geoshot.app.http.routes.common import (
     JPEG,
     Boxes,
     ClassName,
-    Limit,
     MayAdminister,
     MayEnrol,
     Offset,
+    PageSize,
     PictureSize,
     VersionNumber,
     paged,
@@ -52,7 +52,7 @@ async def post_tests(context: MayEnrol, boxes: Boxes) -> Any:
 def list_tests(
     context: MayEnrol,
     label: Annotated[str | None, Query(description="Only those with this label, or if empty with none")] = None,
-    limit: Limit = 100,
+    limit: PageSize = 100,
     offset: Offset = 0,
 ) -> Any:
     """Oldest first."""
@@ -61,7 +61,7 @@ def list_tests(
 
 
 @router.get("/classes/{name}/tests", response_model=Page[TestPhoto])
-def list_labelled_tests(context: MayEnrol, name: ClassName, limit: Limit = 100, offset: Offset = 0) -> Any:
+def list_labelled_tests(context: MayEnrol, name: ClassName, limit: PageSize = 100, offset: Offset = 0) -> Any:
     return list_tests(context, name, limit, offset)
 
 

@@ -13,10 +13,10 @@ from geoshot.app.http.posting import store_photos
 from geoshot.app.http.routes.common import (
     JPEG,
     WAITED,
-    Limit,
     MayAdminister,
     MayEnrol,
     Offset,
+    PageSize,
     PictureSize,
     Wait,
     paged,
@@ -30,7 +30,7 @@ from geoshot.app.http.schemas.review import Corrected, Label, LabelMany, ReviewI
 from geoshot.app.projects import reviews, undo
 from geoshot.app.serving import review_queue
 from geoshot.app.store.files import review_file
-from geoshot.app.uploads import Limit as BodyLimit
+from geoshot.app.uploads import PageSize as BodyLimit
 from geoshot.model.errors import InputError
 from geoshot.model.names import clean_name
 
@@ -50,7 +50,7 @@ _TOKEN_BODY = {"requestBody": {"required": True, "content": {"application/json":
 def list_review(
     context: MayEnrol,
     order: Annotated[Literal["confidence", "alike"], Query(description="Within one page")] = "confidence",
-    limit: Limit = 100,
+    limit: PageSize = 100,
     offset: Offset = 0,
 ) -> Any:
     """Least certain first, with today's classes. Photos are kept only while the project's `review` is on."""

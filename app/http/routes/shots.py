@@ -13,10 +13,10 @@ from geoshot.app.http.routes.common import (
     WAITED,
     Boxes,
     ClassName,
-    Limit,
     MayAdminister,
     MayEnrol,
     Offset,
+    PageSize,
     PictureSize,
     Wait,
     paged,
@@ -49,13 +49,13 @@ async def post_negatives(context: MayEnrol, boxes: Boxes, response: Response, wa
 
 
 @router.get("/classes/{name}/shots", response_model=Page[Shot])
-def list_class_shots(context: MayEnrol, name: ClassName, limit: Limit = 100, offset: Offset = 0) -> Any:
+def list_class_shots(context: MayEnrol, name: ClassName, limit: PageSize = 100, offset: Offset = 0) -> Any:
     which = listings.shots_of_class(listings.get_class(context.snapshot, name)["id"])
     return paged(listings.list_shots(context.store, context.snapshot, which, limit, offset))
 
 
 @router.get("/negatives", response_model=Page[Shot])
-def list_negatives(context: MayEnrol, limit: Limit = 100, offset: Offset = 0) -> Any:
+def list_negatives(context: MayEnrol, limit: PageSize = 100, offset: Offset = 0) -> Any:
     return paged(listings.list_shots(context.store, context.snapshot, listings.shots_of_class(None), limit, offset))
 
 
@@ -64,7 +64,7 @@ def list_shots(
     context: MayEnrol,
     held: Annotated[bool | None, Query(description="Only those that are held, or only those that are not")] = None,
     damaged: bool | None = None,
-    limit: Limit = 100,
+    limit: PageSize = 100,
     offset: Offset = 0,
 ) -> Any:
     """Of all classes, negatives included, oldest first."""

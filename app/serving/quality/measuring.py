@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from geoshot.app.projects.contents import Contents, LabelledPhoto
-from geoshot.app.serving.loading import LoadedVersion
+from geoshot.app.serving.loaded import LoadedVersion
 from geoshot.app.serving.snapshot import SCORE_DECIMALS, Snapshot
 from geoshot.app.store.damage import with_intact
 from geoshot.app.store.store import Store

@@ -1,4 +1,4 @@
-"""The main flows in the system's own Firefox. Playwright cannot drive its ESR releases, so this speaks WebDriver BiDi."""
+"""The main flows in the system's Firefox. Playwright cannot drive its ESR releases, so this speaks WebDriver BiDi."""
 
 import itertools
 import json
@@ -102,7 +102,12 @@ def firefox(tmp_path):
 
 def test_logging_in_enrolling_importing_correcting_reviewing_and_logging_out(firefox, site, project, tmp_path):
     root = write_classes(tmp_path / "photos", ["cat", "coffee"], 2)
-    firefox.send("browsingContext.navigate", context=firefox.tab, url=f"{site.url}/admin/#/{project.name}/classes", wait="complete")
+    firefox.send(
+        "browsingContext.navigate",
+        context=firefox.tab,
+        url=f"{site.url}/admin/#/{project.name}/classes",
+        wait="complete",
+    )
     firefox.fill("Key", site.key + ENTER)
 
     firefox.press("Add classes")

@@ -4,10 +4,9 @@ import re
 import shutil
 
 import pytest
-from playwright.sync_api import expect
-from scenes import table_with
 
 from helpers import encode, photos
+from scenes import table_with
 
 PLACES = {"cat": (100, 80, 550, 380), "coffee": (650, 450, 1100, 750)}
 

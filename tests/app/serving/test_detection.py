@@ -5,12 +5,12 @@ import shutil
 
 import pytest
 from PIL import ExifTags, Image
-from scenes import assert_found, table_with
 
 from geoshot.app.errors import UnavailableError
 from geoshot.app.serving.detection.proposing import LazyProposer
 from geoshot.app.settings import Settings
 from helpers import as_files, encode, photos
+from scenes import assert_found, table_with
 
 PLACES = {"cat": (100, 80, 550, 380), "coffee": (650, 450, 1100, 750), "rocket": (80, 480, 500, 760)}
 
