@@ -36,7 +36,7 @@ def happens(condition, seconds, pause=0.05):
         time.sleep(pause)
 
 
-def eventually(condition, seconds=400):
+def eventually(condition, seconds=180):
     result = happens(condition, seconds)
     assert result, "it never happened"
     return result

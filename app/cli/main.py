@@ -13,6 +13,7 @@ from geoshot.app.cli.key import key
 from geoshot.app.cli.offline.evaluate import evaluate
 from geoshot.app.cli.offline.search_loss import search_loss
 from geoshot.app.cli.offline.train import train
+from geoshot.app.cli.remote.detect import detect
 from geoshot.app.cli.remote.enroll import enroll
 from geoshot.app.cli.remote.export import export
 from geoshot.app.cli.remote.import_ import import_
@@ -39,6 +40,7 @@ COMMANDS: dict[str, Any] = {
     "evaluate": evaluate,
     "enroll": enroll,
     "predict": predict,
+    "detect": detect,
     "import": import_,
     "export": export,
     "report": report,

@@ -81,7 +81,7 @@ def trim(settings: Settings) -> None:
         total += size
         if total > settings.cache_mb * 1e6:
             forget(settings, [digest])
-    for leftover in settings.tmp_dir.iterdir():
+    for leftover in settings.tmp_dir.glob("*"):
         with suppress(OSError):
             if leftover.stat().st_mtime < time.time() - 24 * _HOUR:
                 remove = shutil.rmtree if leftover.is_dir() else Path.unlink

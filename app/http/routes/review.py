@@ -13,6 +13,7 @@ from geoshot.app.http.posting import store_photos
 from geoshot.app.http.routes.common import (
     JPEG,
     WAITED,
+    Boxes,
     MayAdminister,
     MayEnrol,
     Offset,
@@ -30,7 +31,7 @@ from geoshot.app.http.schemas.review import Corrected, Label, LabelMany, ReviewI
 from geoshot.app.projects import reviews, undo
 from geoshot.app.serving import review_queue
 from geoshot.app.store.files import review_file
-from geoshot.app.uploads import PageSize as BodyLimit
+from geoshot.app.uploads import Limit
 from geoshot.model.errors import InputError
 from geoshot.model.names import clean_name
 
@@ -42,7 +43,7 @@ _LABELS: dict[str, Any] = {
     "responses": WAITED | {201: {"model": PostedTests, "description": 'With "as": "tests"'}},
 }
 # A token for many photos is larger than the gate lets through as JSON, so its route reads its own body.
-_TOKEN_SIZE = BodyLimit(20e6, "is over the limit of 20 MB for an undo token")
+_TOKEN_SIZE = Limit(20e6, "is over the limit of 20 MB for an undo token")
 _TOKEN_BODY = {"requestBody": {"required": True, "content": {"application/json": {"schema": Undo.model_json_schema()}}}}
 
 
@@ -87,6 +88,7 @@ def dismiss_review(context: MayAdminister, id: str) -> None:
 @router.post("/corrections", response_model=Corrected, status_code=202, responses=WAITED, openapi_extra=IMAGES)
 async def post_corrections(
     context: MayEnrol,
+    boxes: Boxes,
     response: Response,
     class_name: Annotated[str | None, Query(alias="class", description="Without it, they become negatives")] = None,
     wait: Wait = False,
@@ -94,7 +96,7 @@ async def post_corrections(
     """Store photos as shots of this class and of no other. Only an admin key can take one from another class."""
     name = None if class_name is None else clean_name(class_name)
     correct = partial(reviews.correct, may_move=context.principal.may("admin"))
-    added, change, moved_from = await store_photos(context, name, correct)
+    added, change, moved_from = await store_photos(context, name, correct, boxes)
     return await enrolled(context, added, change, wait, response) | {"moved_from": moved_from}
 
 

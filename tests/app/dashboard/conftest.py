@@ -134,7 +134,7 @@ class Dashboard:
         return self.page.evaluate("document.documentElement.scrollWidth > innerWidth")
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")  # No wider, as Playwright keeps an event loop running that other tests would trip over.
 def browser():
     expect.set_options(timeout=PATIENCE_MS)
     # The headless shell is the same engine without the window's own pages, which cost more than a test does.
@@ -143,7 +143,7 @@ def browser():
         yield playwright.chromium.launch(executable_path=executable, args=FLAGS)
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def idle_server(started_folder, tmp_path_factory):
     """It has no worker, so jobs stay queued and cost nothing. Classes are predicted from their shots all the same."""
     with Server(shutil.copytree(started_folder, tmp_path_factory.mktemp("idle") / "data"), worker=False) as running:

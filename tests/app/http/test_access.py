@@ -26,13 +26,21 @@ def test_every_route_but_health_needs_a_key(server):
 
 @pytest.mark.parametrize("scope", ["predict", "enrol"])
 def test_a_key_does_only_what_its_scope_allows(server, scope):
-    allowed = {"post /predict", "post /embed", "get /me", *(f"get {path}" for path in PUBLIC)}
+    allowed = {"post /predict", "post /embed", "post /detect", "get /me", *(f"get {path}" for path in PUBLIC)}
     allowed |= {f"{method} {path}" for method, path, _ in operations(server) if path.startswith("/v2")}
     if scope == "enrol":
         allowed |= {
             f"post /{path}" for path in ("classes/{name}/shots", "negatives", "import", "explain", "review/{id}")
         }
-        allowed |= {"post /tests", "post /classes/{name}/tests", "post /jobs", "get /projects"}
+        allowed |= {
+            "post /tests",
+            "post /classes/{name}/tests",
+            "post /jobs",
+            "post /review",
+            "post /corrections",
+            "post /undo",
+            "get /projects",
+        }
         for_admins = ("/export", "/keys", "/status", "/metrics", "/versions/{number}/model.onnx", "/projects/{project}")
         allowed |= {
             f"get {path}" for method, path, _ in operations(server) if method == "get" and path not in for_admins

@@ -147,7 +147,8 @@ def test_the_review_queue_keeps_only_the_least_certain(small):
         results = [api.predict([image])[0] for image in photos("immunohistochemistry", 3) + photos("text", 2)]
         least = sorted(result["confidence"] for result in results)
         assert least[2] < 0.8
-        eventually(lambda: [item["confidence"] for item in api.items("/review")] == least[:2])
+        expected = pytest.approx(least[:2], abs=0.002)  # The queue scores them again, from rounded features.
+        eventually(lambda: [item["confidence"] for item in api.items("/review")] == expected)
     eventually(lambda: len(list((small.data_dir / "files" / "reviews").iterdir())) == 2)
 
 

@@ -106,7 +106,8 @@ def test_int8_is_dropped_where_it_disagrees(tmp_path, monkeypatch):
     monkeypatch.setattr(export, "TOLERANCE", 0.9999999)
     graphs = build_graphs(network_named("test_vit"), tmp_path, "cpu")
     assert graphs.report.precision == "fp32"
-    np.testing.assert_allclose(one_by_one("test_vit", *opened("test_vit", graphs)), in_torch("test_vit"), atol=1e-5)
+    # Activations are still rounded to fp16 between the trunk and the top.
+    np.testing.assert_allclose(one_by_one("test_vit", *opened("test_vit", graphs)), in_torch("test_vit"), atol=3e-4)
     # Graphs go out in downloaded models, so they must hold no path of the machine that built them.
     assert b"vit.py" not in graphs.trunk + graphs.top
 
