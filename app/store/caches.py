@@ -45,6 +45,7 @@ def forget_deleted(store: Store) -> None:
     # The folders are listed before the rows are read, so that nothing new is taken for deleted.
     cached = {folder.name for folder in _photos(store.settings).glob("*")}
     base_copies = list(store.settings.cache_dir.glob("bases/*"))
+    staged_lists = list(store.settings.tmp_dir.glob("*.staged"))
     with store.database.read() as session:
         for table in (ShotRow, TestPhotoRow, ReviewRow):
             cached -= set(session.scalars(select(table.digest)))
@@ -53,6 +54,9 @@ def forget_deleted(store: Store) -> None:
     # An import fills the cache before its shots have rows.
     importing = {digest for post_id in open_posts for digest in _noted_by(store.settings, post_id)}
     forget(store.settings, cached - importing)
+    for path in staged_lists:
+        if path.stem not in open_posts:  # Its process was killed, or it would have removed the list itself.
+            path.unlink(missing_ok=True)
     for copy in base_copies:
         if copy.name in removed_bases:
             copy.unlink(missing_ok=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 import httpx
 import pytest
 from markdown_it import MarkdownIt
-from PIL import ImageOps
+from PIL import Image, ImageOps
 
 from helpers import QUICK, Api, encode, photo, photos, picture, program
 from stack import Process, environment, eventually, free_ports
@@ -101,9 +101,9 @@ def labels_in(printed):
 
 
 def lookalikes(subject, count):
-    """The same thing in other colours, as another flavour's carton would be."""
-    grey = ImageOps.grayscale(picture(subject))
-    return [encode(ImageOps.colorize(grey, (0, 0, 20 * number), "white")) for number in range(count)]
+    """The same thing in slightly other colours, as another flavour's carton would be."""
+    tinted = ImageOps.colorize(ImageOps.grayscale(picture(subject)), "navy", "yellow")
+    return [encode(Image.blend(picture(subject), tinted, 0.15 + 0.05 * number)) for number in range(count)]
 
 
 def test_the_readme_learns_a_class_beside_the_everyday_labels(tmp_path, started_folder):

@@ -10,7 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from helpers import Server, program
 
-PATIENCE_MS = 90_000
+PATIENCE_MS = 60_000
 FLAGS = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream", "--disable-background-networking"]
 # Chromium logs each refused request as an error. The tests look at what the user is told instead.
 REFUSED = re.compile(r"Failed to load resource: the server responded with a status of 4")

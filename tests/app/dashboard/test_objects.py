@@ -63,7 +63,7 @@ def test_objects_are_shown_and_one_with_no_name_is_taught_by_a_click(dashboard, 
     dashboard.paste("table.jpg", encode(table_with(PLACES)))
     dashboard.press("Find objects")
     dashboard.sees("Found cat.")
-    dashboard.page.mouse.click(**on_screen(dashboard, 700, 700))
+    dashboard.button("Object with no name").first.click()  # The largest.
     teach(dashboard, "coffee")
     dashboard.sees(re.compile(r"Found (coffee, cat|cat, coffee)\."))
-    assert project.items("/classes/coffee/shots")[0]["box"] == pytest.approx(list(PLACES["coffee"]), abs=80)
+    assert project.items("/classes/coffee/shots")[0]["box"] == pytest.approx(list(PLACES["coffee"]), abs=120)

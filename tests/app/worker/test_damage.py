@@ -151,6 +151,7 @@ def test_nothing_is_left_of_a_deleted_class_and_older_versions_can_still_be_acti
     traces = [b"Prototype X9", b"secret-plan", photo, shot.digest.encode(), shot.id.encode()]
     traces += [weights.shots.before[0].tobytes(), weights.classes.weights[0].tobytes()]
     store.files.put("versions/of-a-killed-worker", weights.to_bytes())
+    caches.note_staged(store.settings, "of-a-killed-replica", shot.digest)
     assert all(trace in everything_stored(store) for trace in (photo, *traces[-2:]))
 
     shots.delete_class(store, project_id, "prototype x9")
