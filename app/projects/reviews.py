@@ -152,6 +152,13 @@ def discard(store: Store, project_id: str, review_id: str) -> None:
     _remove_files(store, [row])
 
 
+def remove(store: Store, row: ReviewRow) -> None:
+    """For a photo whose file is damaged. Unlike a discarded one, it may be kept again."""
+    with store.database.write() as session:
+        _remove(session, list(session.scalars(select(ReviewRow).filter_by(id=row.id))))
+    _remove_files(store, [row])
+
+
 def correct(
     area: Staging, project_id: str, staged: Sequence[Staged], may_move: bool
 ) -> tuple[shots.Added, undo.Change, list[str | None]]:

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from sqlalchemy import select, text
 
 from geoshot.app.errors import DamagedError
-from geoshot.app.projects import bases, holds, jobs, versions
-from geoshot.app.projects.reviews import Reviews
+from geoshot.app.projects import bases, holds, jobs, reviews, versions
 from geoshot.app.store import damage, originals
 from geoshot.app.store.files import review_file
 from geoshot.app.store.store import Store, file_digest_of, file_of
@@ -110,15 +109,15 @@ class Check:
 
     def _reviews(self, project: ProjectRow) -> Iterator[Finding]:
         with self.store.database.read() as session:
-            reviews = list(session.scalars(select(ReviewRow).filter_by(project_id=project.id)))
-        self.files += len(reviews)
-        for review in reviews:
+            queue = list(session.scalars(select(ReviewRow).filter_by(project_id=project.id)))
+        self.files += len(queue)
+        for review in queue:
             subject = f"{project.name}: the photo in review, {review.filename!r} ({review.id})"
             with suppress(DamagedError):
                 self.store.read_checked(review_file(review.id), review.digest, subject)
                 continue
             if self.repair:
-                Reviews(self.store).dismiss([review])
+                reviews.remove(self.store, review)
                 yield Finding(subject, "It was taken out of review.", repaired=True)
             elif self._exists(review):
                 yield Finding(subject, "--repair takes it out of review.")

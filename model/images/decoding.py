@@ -79,7 +79,7 @@ def open_boxes(data: bytes, size: int, boxes: Sequence[Box]) -> list[Image.Image
     with _opened(data, MAX_MEGAPIXELS, boxes) as source:
         for box in boxes:
             by_divisor.setdefault(_divisor(source, box, size), []).append(box)
-    pictures = {}
+    pictures: dict[Box | None, Image.Image] = {}
     for group in by_divisor.values():
         pictures.update(zip(group, _open_together(data, size, group, MAX_MEGAPIXELS), strict=True))
     return [pictures[box] for box in boxes]

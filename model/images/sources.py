@@ -58,7 +58,7 @@ class Source:
         with suppress(Exception):  # Damaged metadata does not spoil the picture.
             # Not the image's own method, which for a PNG would decode all of it in search of more metadata.
             stated = Image.Image.getexif(self.image).get(ExifTags.Base.Orientation)
-            if stated in range(2, 9):
+            if stated is not None and stated in range(2, 9):
                 return int(stated)
         return 1
 

@@ -192,5 +192,5 @@ def _look_up_in_timm(name: str, image_size: int) -> tuple[Backbone, str]:
     if config is None or not config.hf_hub_id:
         names = ", ".join([siglip.NAME, *SHORT_NAMES, *ARCHITECTURES])
         raise InputError(f"Unknown backbone {name!r}. Use {names} or a pretrained timm model's name.")
-    full_name = f"{config.architecture}.{config.tag}" if config.tag else config.architecture
+    full_name = f"{config.architecture}.{config.tag}" if config.tag else str(config.architecture)
     return Backbone(name=full_name, image_size=image_size, mean=config.mean, std=config.std), config.hf_hub_id

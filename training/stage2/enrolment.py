@@ -27,7 +27,7 @@ from geoshot.model.version import (
     joined,
     rows_of,
 )
-from geoshot.model.views import PLAIN
+from geoshot.model.views import PLAIN, View
 from geoshot.training.data.activations import Activations, torch_device
 from geoshot.training.data.augmentation import training_views
 from geoshot.training.optimise import OnProgress
@@ -130,7 +130,7 @@ class _Run:
             )
         flip = base.header.allows_flip if recipe.flip is None else recipe.flip
         # A mirror class gets no augmented view at all: cropping and turning, too, can move a thing to the other side.
-        views = {
+        views: dict[Shot, list[View]] = {
             shot: [PLAIN] if group in self.leans else training_views(plan.view_count(shot), flip)
             for group, shots in plan.groups.items()
             for shot in shots

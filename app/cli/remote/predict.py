@@ -1,6 +1,5 @@
 """`geoshot predict`."""
 
-from itertools import product
 from json import dumps
 from typing import Annotated
 
@@ -46,7 +45,8 @@ def predict(
     boxes = list(map(parse_box, box or []))
     results = client.predict_many(photos, boxes=boxes, top_k=top_k, threshold=threshold)
     failed = set()
-    for (photo, _), result in zip(product(photos, boxes or [()]), results, strict=True):
+    once_for_each_box = [photo for photo in photos for _ in range(len(boxes) or 1)]
+    for photo, result in zip(once_for_each_box, results, strict=True):
         if isinstance(result, Unreadable):
             failed.add(photo)
         if json:

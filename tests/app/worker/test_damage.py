@@ -11,17 +11,17 @@ import pytest
 from sqlalchemy import update
 
 from geoshot.app.errors import DamagedError, UnavailableError
-from geoshot.app.projects import bases, erasure, jobs, lifecycle, shots, test_photos, versions
+from geoshot.app.projects import bases, erasure, jobs, lifecycle, reviews, shots, test_photos, versions
 from geoshot.app.projects.erasure import erase
 from geoshot.app.projects.keys import Keyring
 from geoshot.app.serving.live import LiveProjects
 from geoshot.app.settings import Settings
 from geoshot.app.store import caches
-from geoshot.app.store.files import OWNER_FILE, base_file, file_digest, shot_file
+from geoshot.app.store.files import OWNER_FILE, base_file, file_digest, review_file, shot_file
 from geoshot.app.store.reserve import is_disk_full, keep_reserve
 from geoshot.app.store.staging import Staging
 from geoshot.app.store.store import Store
-from geoshot.app.store.tables import BaseRow, ErasureRow, JobRow, ProjectRow, ShotRow, VersionRow
+from geoshot.app.store.tables import BaseRow, ErasureRow, JobRow, ProjectRow, ReviewRow, ShotRow, VersionRow, new_id
 from geoshot.app.worker import attempt, runner
 from geoshot.app.worker.check import Check
 from geoshot.app.worker.runner import Runner
@@ -137,6 +137,15 @@ def test_check_names_each_damaged_file_and_repairs_what_can_be_rebuilt(store):
     assert [finding.repaired for finding in Check(store, repair=True).findings()].count(True) == 2
     [remaining] = Check(store, repair=False).findings()
     assert (lost.id in remaining.subject, active(store).summary["shots"]) == (True, 2)
+
+
+@on_sqlite
+def test_check_takes_a_damaged_photo_out_of_review(store):
+    review = ReviewRow(id=new_id(), project_id=default(store).id, filename="till.png", confidence=0.1, prediction={})
+    reviews.keep(store, review, swatch("red", 0))
+    overwrite_second_half(store, review_file(review.id))
+    [finding] = Check(store, repair=True).findings()
+    assert ("till.png" in finding.subject, finding.repaired, rows(store, ReviewRow)) == (True, True, [])
 
 
 def test_nothing_is_left_of_a_deleted_class_and_older_versions_can_still_be_activated(store, monkeypatch):
