@@ -14,7 +14,7 @@ _LUCK = 0.04
 
 @dataclass(frozen=True)
 class Cap:
-    """If the test photos cannot promise the rate, `why_not` says so, and the threshold meets it only on them."""
+    """If the test photos cannot promise the rate, `why_not` says so, and the threshold is the nearest to a promise."""
 
     threshold: float
     why_not: str | None = None
@@ -26,12 +26,14 @@ def cap_for(measured: Measurement, max_error: float, derived_threshold: float) -
     # Only photos that should get null show what a laxer threshold would let in.
     laxest = 0 if (counted & ~measured.known).any() else derived_threshold
     thresholds, named, wrong = error_curve(measured.scores[counted], ~measured.guessed_right[counted], laxest)
-    promised = could_promise(named, wrong, max_error)
-    if promised.any():
-        return Cap(float(thresholds[promised].min()))
+    luck = chance_of_doing_as_well(named, wrong, max_error)
+    if luck.min() <= _LUCK:
+        return Cap(float(thresholds[luck <= _LUCK].min()))
 
-    met = thresholds[wrong <= max_error * named]
-    threshold = max(derived_threshold, float(met.min()))
+    # The laxest threshold that meets the rate here would miss it on every second set of fresh photos.
+    met = wrong <= max_error * named
+    best_supported = float(thresholds[met][luck[met].argmin()])
+    threshold = max(derived_threshold, best_supported)
     needed = math.ceil(math.log(_LUCK) / math.log(1 - max_error))
     if named.max() < needed:
         why_not = (
@@ -64,9 +66,9 @@ def error_curve(
     return thresholds, named, wrong
 
 
-def could_promise(named: NDArray[np.int64], wrong: NDArray[np.int64], max_error: float) -> NDArray[np.bool_]:
-    """An exact binomial test of each threshold."""
+def chance_of_doing_as_well(named: NDArray[np.int64], wrong: NDArray[np.int64], rate: float) -> NDArray[np.float64]:
+    """For each threshold, the chance of so few wrong names if the true error rate were `rate`: a binomial test."""
     from scipy.special import bdtr  # Here, since most servers never need it and it is slow to import.
 
-    passes: NDArray[np.bool_] = bdtr(wrong, named, max_error) <= _LUCK
-    return passes
+    chances: NDArray[np.float64] = bdtr(wrong, named, rate)
+    return chances

@@ -30,6 +30,13 @@ def test_the_rate_holds_on_the_whole_population_in_nine_draws_of_ten():
     assert np.median(rates) > 0.07
 
 
+def test_with_no_promise_the_threshold_keeps_a_margin():
+    scores = np.linspace(0.99, 0.6, 42)
+    right = np.arange(42) < 40  # All 42 would meet 5% too, but only just.
+    cap = cap_for(measurement(scores, right), 0.05, derived_threshold=0.3)
+    assert ((scores >= cap.threshold).sum(), "too few" in cap.why_not) == (40, True)
+
+
 def test_photos_that_are_all_of_known_classes_never_loosen_the_threshold():
     assert cap_for(measurement(np.linspace(0.1, 0.9, 200), True), 0.05, derived_threshold=0.5).threshold >= 0.5
 
