@@ -32,7 +32,7 @@ def cap_for(measured: Measurement, max_error: float, derived_threshold: float) -
 
     # The laxest threshold that meets the rate here would miss it on every second set of fresh photos.
     met = wrong <= max_error * named
-    best_supported = float(thresholds[met][luck[met].argmin()])
+    best_supported = float(thresholds[met & (luck == luck[met].min())].min())
     threshold = max(derived_threshold, best_supported)
     needed = math.ceil(math.log(_LUCK) / math.log(1 - max_error))
     if named.max() < needed:
