@@ -1,4 +1,4 @@
-"""The peer of `objects.py`: OWL-ViT's own image-guided detection, by Transformers, in bf16.
+"""The peer of `objects.py`: OWL-ViT's own image-guided detection, by Transformers.
 
 A class's query is the mean of its shots' query embeddings, which is how the paper uses more shots than one.
 """
@@ -55,8 +55,7 @@ class OneShotDetector:
 
     def features(self, picture):
         pixels = self.processor(picture, return_tensors="pt")["pixel_values"]
-        with torch.autocast("cpu", torch.bfloat16):
-            return self.model.image_embedder(pixels)[0].float()
+        return self.model.image_embedder(pixels)[0]
 
 
 def _opened(data):
