@@ -22,7 +22,7 @@ _MOST_OBJECTS = 100
 class OneShotDetector:
     def __init__(self):
         self.processor = OwlViTImageProcessor.from_pretrained(REPOSITORY, revision=REVISION)
-        self.model = OwlViTForObjectDetection.from_pretrained(REPOSITORY, revision=REVISION).eval()
+        self.model = OwlViTForObjectDetection.from_pretrained(REPOSITORY, revision=REVISION, use_kernels=False).eval()
         self.features_of_file = cache(self.features_of_file)  # Every set has the same empty scenes.
 
     @contextmanager
