@@ -20,6 +20,7 @@ from geoshot.model.version import Recipe
 from geoshot.training.evaluation.episodes import draw_episodes, run_episodes
 from geoshot.training.evaluation.measuring import TestSet
 from geoshot.training.evaluation.metrics import estimate, summarise
+from geoshot.training.optimise import Rates
 from geoshot.training.stage2.trainer import Tuning
 
 PUBLISHED = Recipe(method="published")
@@ -32,6 +33,8 @@ TUNINGS = {
     **{"".join(map(str, weights)): Tuning(*weights) for weights in product((1, 0), repeat=3) if any(weights)},
     **{f"Margin {margin}": Tuning(margin=margin) for margin in (0.0, 0.2, 0.4, 0.8)},
 }
+# Section VI-B, at the rate that it gives for ResNetS.
+SINGLE_STAGE = Tuning(wcfc=0, aws=0, rates=Rates(1e-4, 1e-4, constant=True, sgd=True))
 
 
 def ablations(enroller, tests, shots):
@@ -39,8 +42,8 @@ def ablations(enroller, tests, shots):
     for name, tuning in TUNINGS.items():
         novel = enroller.enrol(shots, None, PUBLISHED, tuning=tuning).novel
         yield name, tests.measure(novel, shots)
-        if tuning == Tuning(wcfc=0, aws=0):
-            yield "Single stage", tests.measure(novel, shots, shared_top=True)
+    novel = enroller.enrol(shots, None, PUBLISHED, tuning=SINGLE_STAGE).novel
+    yield "Single stage", tests.measure(novel, shots, shared_top=True)
 
 
 def incremental(enroller, tests, shots):
@@ -52,18 +55,21 @@ def incremental(enroller, tests, shots):
     yield "Incremental", tests.measure(novel, shots)
 
 
+# Each with its number of shots, and the row that the others are compared with.
+EXPERIMENTS = ((ablations, 1, "111"), (ablations, 5, "111"), (incremental, MOST_SHOTS, "At once"))
+
+
 def on_sampled_images(experiment, enroller, tests, draw, shots):
     return experiment(enroller, tests.sample(shots, QUERIES, draw), shots)
 
 
-def print_table(results, shots):
-    print(f"\n| {shots} shots | Novel | Both | Both with prior | Base | Both, less the first row's |")
-    first_row = next(iter(results.values()))
+def print_table(results, shots, reference):
+    print(f"\n| {shots} shots | Novel | Both | Both with prior | Base | Both, less that of {reference} |")
     for title, episodes in results.items():
         means = summarise(episodes)
         cells = [f"{100 * means[column].mean:.1f}" for column in COLUMNS]
         # Episodes differ far more than the rows do, so the interval is that of the paired difference.
-        gaps = [own["both_top1"] - first["both_top1"] for own, first in zip(episodes, first_row, strict=True)]
+        gaps = [own["both_top1"] - other["both_top1"] for own, other in zip(episodes, results[reference], strict=True)]
         print("|", " | ".join([title, *cells, str(estimate(gaps))]), "|", flush=True)
 
 
@@ -78,10 +84,10 @@ def main():
     with open_base(Settings(), options.base, options.cache_dir) as (base, enroller):
         pool, images = shots_and_tests(base, EvaluationImages(options.folder))
         tests = TestSet(base, enroller.encoder, images)
-        for experiment, shots in ((ablations, 1), (ablations, 5), (incremental, MOST_SHOTS)):
+        for experiment, shots, reference in EXPERIMENTS:
             episodes = draw_episodes(pool, base, CLASSES, shots, options.episodes, seed=0)
             measure = partial(on_sampled_images, experiment, enroller, tests, np.random.default_rng(0))
-            print_table(run_episodes(episodes, measure), shots)
+            print_table(run_episodes(episodes, measure), shots, reference)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,6 @@ type LossesOfStep = Callable[[int], dict[str, Tensor]]
 
 _REPORTS = 20
 _MOST_STEPS_UNREPORTED = 100
-_WEIGHT_DECAY = 0.05
 _ATTENTION = ("body.query", "body.key", "body.probes")
 _CPU_HAS_BF16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
@@ -31,13 +30,17 @@ class Rates:
     A transformer's attention learns `attention_boost` times as fast as the rest of the top. It decides which patches
     a feature is made of, so it gains the most from training, but it is the slowest to move.
 
-    Only a network that learns `from_scratch` has its batch-norm statistics updated and its weights decayed.
+    Only a network that learns `from_scratch` has its batch-norm statistics updated. Rates warm up and then decay,
+    unless they are `constant`. `sgd` takes the place of Adam in the paper's single-stage experiment.
     """
 
     top: float
     head: float = 1e-3
     attention_boost: float = 1
     from_scratch: bool = False
+    weight_decay: float = 0
+    constant: bool = False
+    sgd: bool = False
 
 
 def attention_boost(top: Top) -> float:
@@ -68,12 +71,12 @@ def optimise(
     processes: ProcessGroup = SINGLE_PROCESS,
     checkpoint: Checkpoint | None = None,
 ) -> None:
-    """Train `top` and `head` in place, by Adam on the sum of each step's `losses` (Eq. 8).
+    """Train `top` and `head` in place, on the sum of each step's `losses` (Eq. 8).
 
     The loop waits for a GPU only when it reports progress or saves.
     """
     learner = _Learner(top, head, losses)
-    optimiser = _adam(top, head, rates)
+    optimiser = _optimiser(top, head, rates)
     peak_rates = [group["lr"] for group in optimiser.param_groups]
     for module in top.modules():
         module.training = rates.from_scratch or isinstance(module, nn.Dropout)
@@ -83,7 +86,7 @@ def optimise(
     unreported: list[Tensor] = []
     for step in range(first_step, steps):
         for group, peak in zip(optimiser.param_groups, peak_rates, strict=True):
-            group["lr"] = peak * _share_of_peak_rate(step, steps)
+            group["lr"] = peak if rates.constant else peak * _share_of_peak_rate(step, steps)
         terms = run_step(step)
         values = torch.stack(list(terms.values()))
         optimiser.zero_grad()
@@ -112,16 +115,16 @@ def _share_of_peak_rate(step: int, steps: int) -> float:
     return min(warm_up, decay)
 
 
-def _adam(top: Top, head: list[nn.Parameter], rates: Rates) -> torch.optim.Optimizer:
+def _optimiser(top: Top, head: list[nn.Parameter], rates: Rates) -> torch.optim.Optimizer:
     parameters = {name: parameter for name, parameter in top.named_parameters() if parameter.requires_grad}
     attention = [parameters.pop(name) for name in list(parameters) if name.startswith(_ATTENTION)]
-    decay = _WEIGHT_DECAY if rates.from_scratch else 0.0
     groups = [
-        {"params": list(parameters.values()), "lr": rates.top, "weight_decay": decay},
+        {"params": list(parameters.values()), "lr": rates.top, "weight_decay": rates.weight_decay},
         {"params": attention, "lr": rates.top * rates.attention_boost},
         {"params": head, "lr": rates.head},
     ]
-    return torch.optim.AdamW([group for group in groups if group["params"]], weight_decay=0, fused=True)
+    kind = torch.optim.SGD if rates.sgd else torch.optim.AdamW
+    return kind([group for group in groups if group["params"]], weight_decay=0, fused=True)
 
 
 def run_top(top: Top, activations: Tensor) -> Tensor:

@@ -16,6 +16,8 @@ from geoshot.model.images import Pixels, to_pixels
 from geoshot.model.views import PLAIN, Photo, View
 
 VIEWS_PER_CLASS = 20
+# As a share of the side: the paper pads 84 pixels by 8.
+PUBLISHED_PADDING = 8 / 84
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,23 @@ class RandomView:
 
 
 @dataclass(frozen=True)
+class PaddedView:
+    """The paper's view: the picture is padded with zeros, and cropped to its old size at a random place."""
+
+    number: int
+
+    @property
+    def name(self) -> str:
+        return f"p{self.number}"
+
+    def render(self, photo: Photo) -> Pixels:
+        padding = round(PUBLISHED_PADDING * photo.size)
+        padded = np.pad(PLAIN.render(photo), ((padding,), (padding,), (0,)))
+        top, left = np.random.default_rng([self.number, len(photo.data)]).integers(2 * padding + 1, size=2)
+        return padded[top : top + photo.size, left : left + photo.size]
+
+
+@dataclass(frozen=True)
 class MirroredView:
     original: View
 
@@ -78,12 +97,13 @@ def views_per_shot(shots: int, per_class: int = VIEWS_PER_CLASS) -> int:
     return max(1, round(per_class / shots))
 
 
-def training_views(count: int, flip: bool) -> list[View]:
-    """The plain view and then random ones. With `flip`, half of the crops and half of the turned are mirrored."""
+def training_views(count: int, flip: bool, published: bool = False) -> list[View]:
+    """The plain view and then random ones. With `flip`, half of each kind are mirrored."""
     views: list[View] = [PLAIN]
     for number in range(1, count):
+        view = PaddedView(number) if published else RandomView(number)
         mirrored = flip and number % 4 in (0, 1)
-        views.append(MirroredView(RandomView(number)) if mirrored else RandomView(number))
+        views.append(MirroredView(view) if mirrored else view)
     return views
 
 

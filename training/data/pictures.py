@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from geoshot.training.data.activations import Activations
+from geoshot.training.data.augmentation import PUBLISHED_PADDING
 
-# As a share of the side: the paper pads 84 pixels by 8.
-_MOST_SHIFT = 8 / 84
+_MOST_SHIFT = PUBLISHED_PADDING
 _MOST_TURN = math.radians(10)
 _MOST_LOG_ZOOM = 0.15
 _MOST_SHEAR = 0.15

@@ -115,8 +115,9 @@ class Preparation:
         """The processes take turns of the shots. The leader gets all activations in order, and the others none."""
         processes = self.context.processes
         shots = self.shots + self.val_shots
+        published = self.options.method == "published"
         views = [
-            training_views(count, flip=self.options.flip is not False and shot.group not in leans)
+            training_views(count, self.options.flip is not False and shot.group not in leans, published)
             for shot, count in zip(shots, self._view_counts(), strict=True)
         ]
         for round_start in range(0, len(shots), _SHOTS_PER_MESSAGE * processes.size):

@@ -22,6 +22,7 @@ from geoshot.training.whitening import whitening_directions
 
 BATCH = 64
 _INITIAL_SCALE = 9.0
+_SCRATCH_WEIGHT_DECAY = 0.05
 _LEAST_STEPS = 150
 _MOST_STEPS = 4000
 
@@ -40,7 +41,7 @@ class Classifier:
 class Stage1:
     """`top` is the one to start from, and is never changed.
 
-    `published` leaves out what the paper lacks: whitening, dropped and mixed tokens, and the quicker attention.
+    `published` leaves out what the paper lacks: whitening, dropped and mixed tokens, quicker attention, weight decay.
     """
 
     top: Top
@@ -105,7 +106,8 @@ class Stage1:
 
     def _rates(self, rate: float) -> Rates:
         if self.from_scratch:
-            return Rates(top=rate, head=rate, from_scratch=True)
+            weight_decay = 0 if self.published else _SCRATCH_WEIGHT_DECAY
+            return Rates(top=rate, head=rate, from_scratch=True, weight_decay=weight_decay)
         return Rates(top=rate, attention_boost=1 if self.published else attention_boost(self.top))
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from geoshot.model.base import Base
-from geoshot.model.centres import class_centres
+from geoshot.model.centres import class_centres, class_sums
 from geoshot.model.graphs.encoder import Encoder
 from geoshot.model.networks.backbones import arrays_of, load_arrays
 from geoshot.model.networks.parts import Top
@@ -123,6 +123,7 @@ class _Run:
         self.recipe = recipe
         self.reporter = reporter
         self.leans: dict[str, Floats] = {}
+        published = recipe.method == "published"
         if not recipe.flip:
             # A job's progress never goes back, so these phases give their names and count for nothing.
             self.leans = mirror_classes(
@@ -131,7 +132,7 @@ class _Run:
         flip = base.header.allows_flip if recipe.flip is None else recipe.flip
         # A mirror class gets no augmented view at all: cropping and turning, too, can move a thing to the other side.
         views: dict[Shot, list[View]] = {
-            shot: [PLAIN] if group in self.leans else training_views(plan.view_count(shot), flip)
+            shot: [PLAIN] if group in self.leans else training_views(plan.view_count(shot), flip, published)
             for group, shots in plan.groups.items()
             for shot in shots
         }
@@ -176,14 +177,13 @@ class _Run:
     def as_published(self, tuning: Tuning, on_progress: OnProgress) -> VersionWeights:
         backbone = self.base.header.backbone.name
         shot_count = len(self.views.shots)
-        tuning = replace(
-            tuning,
-            margin=published_margin(backbone) if tuning.margin is None else tuning.margin,
-            rates=tuning.rates or published_rates(backbone, shot_count / len(self.plan.groups)),
-        )
+        if tuning.margin is None:
+            tuning = replace(tuning, margin=published_margin(backbone))
+        rates = tuning.rates or published_rates(backbone, shot_count / len(self.plan.groups))
         top = self._top_of(self.plan.previous)
-        initial = class_centres(self._features(top), self.views.labels)
-        weights = self._stage(tuning).fit_as_published(top, self._tensor(initial), self.plan.steps, on_progress)
+        # Eq. 5's sum is not normalised. Adam's steps have a fixed size, so they turn a long weight more slowly.
+        initial = class_sums(unit(self._features(top)), self.views.labels)
+        weights = self._stage(tuning).fit_as_published(top, self._tensor(initial), self.plan.steps, rates, on_progress)
         training = TrainingRecord(recipe=self.recipe, trained_shots=shot_count)
         novel = self._version(top, self._features(top), self._no_directions(), training)
         return replace(novel, classes=replace(novel.classes, weights=weights.cpu().numpy()))

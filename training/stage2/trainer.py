@@ -15,7 +15,6 @@ from geoshot.training.optimise import OnProgress, Rates, attention_boost, optimi
 
 _RATE = 4e-4
 _SIGLIP_RATE = 1e-4  # Its top is wider.
-_PUBLISHED_RATE = 1e-4
 _AWS_MARGIN = 0.5
 _AWS_CLASSES = 128
 _BATCH = 32
@@ -98,7 +97,9 @@ class Stage2:
         optimise(top, [weights], losses, steps, rates, on_progress)
         return F.normalize(weights.detach(), dim=1)
 
-    def fit_as_published(self, top: Top, initial_weights: Tensor, steps: int, on_progress: OnProgress | None) -> Tensor:
+    def fit_as_published(
+        self, top: Top, initial_weights: Tensor, steps: int, rates: Rates, on_progress: OnProgress | None
+    ) -> Tensor:
         """Eq. 8 and nothing else: no base example, and base weights scored with the novel top's features."""
         weights = nn.Parameter(initial_weights.clone())
         shot_batches = batches(self.shots.labels, min(_PUBLISHED_BATCH, len(self.shots.labels)), steps)
@@ -111,7 +112,7 @@ class Stage2:
             cross_entropy = cosine_softmax(features, all_weights, len(self.base_weights) + labels, self.scale)
             return self._eq8(cross_entropy, wcfc(features, weights, labels), weights, self.base_weights)
 
-        optimise(top, [weights], losses, steps, self.tuning.rates or Rates(_PUBLISHED_RATE), on_progress)
+        optimise(top, [weights], losses, steps, rates, on_progress)
         return F.normalize(weights.detach(), dim=1)
 
     def _eq8(self, cross_entropy: Tensor, clustering: Tensor, weights: Tensor, others: Tensor) -> dict[str, Tensor]:

@@ -36,3 +36,17 @@ def test_a_views_name_decides_its_pixels_on_any_thread_and_in_any_order():
 
 def test_the_plain_view_is_what_a_prediction_sees():
     assert np.array_equal(PLAIN.render(Photo(photo("cat"), 32)), decode(photo("cat"), 32))
+
+
+def test_a_published_view_is_the_picture_shifted_by_up_to_8_of_84_pixels_over_zeros():
+    ramp = np.arange(1, 85, dtype=np.uint8)
+    pixels = np.stack([*np.meshgrid(ramp, ramp), np.full((84, 84), 255, np.uint8)], axis=2)
+    shot = Photo(encode(Image.fromarray(pixels), "PNG"), 84)
+    shifts = set()
+    for view in training_views(200, flip=False, published=True):
+        shifted = view.render(shot)
+        across, down = shifted[42, 42, :2].astype(int) - 43
+        padded = np.pad(pixels, ((8,), (8,), (0,)))
+        assert np.array_equal(shifted, padded[8 + down : 92 + down, 8 + across : 92 + across])
+        shifts.add(across)
+    assert shifts == set(range(-8, 9))

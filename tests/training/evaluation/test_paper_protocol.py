@@ -33,8 +33,8 @@ def test_a_network_that_tells_nothing_apart_gets_nothing_right(score):
 
 
 def test_table_vi_goes_by_network_and_shots():
-    assert published_rates("c64f", 1) == Rates(1e-3, 1e-3)
-    assert published_rates("c64f", 5) == Rates(1e-5, 1e-2)
-    assert published_rates("resnet12", 5) is None
+    assert published_rates("c64f", 1) == Rates(1e-3, 1e-3, constant=True)
+    assert published_rates("c64f", 5) == Rates(1e-5, 1e-2, constant=True)
+    assert published_rates("resnet12", 5) == Rates(1e-4, 1e-3, constant=True)
     assert published_margin("resnet-s") == 0.6
     assert published_margin("resnet10") == 0.4

@@ -10,6 +10,7 @@ from geoshot.model.scoring.fitting import make_scorer
 from geoshot.model.scoring.initial import group_shots
 from geoshot.model.version import Recipe, Shot, VersionWeights
 from geoshot.training.evaluation.measuring import TestSet as Photos
+from geoshot.training.optimise import Rates
 from geoshot.training.progress import no_progress
 from geoshot.training.stage2 import plan, trainer
 from geoshot.training.stage2.mirrors import mirror_classes
@@ -69,6 +70,24 @@ def test_a_run_trains_a_copy_with_all_its_losses_and_keeps_the_base_classes(trai
         trained, VersionWeights.from_bytes(outcome.novel.to_bytes()), enrolled, images + shots("text", 2, 50, None)
     )
     assert (metrics["base"], metrics["recall"], metrics["unrelated_null"]) == (1, 1, 1)
+
+
+def test_centring_and_then_fine_tuning_each_set_new_photos_further_apart(no_base, shots):
+    base, enroller = no_base
+    enrolled = shots("brick", 5) + shots("gravel", 5)
+    tests = Photos(base, enroller.encoder, shots("brick", 2, 50) + shots("gravel", 2, 50))
+
+    def mean_lead(features, weights):
+        """Of the right class's cosine over the other's."""
+        return np.mean(features @ (weights[0] - weights[1]) * [1, 1, -1, -1])
+
+    untrained = enroller.enrol(enrolled, None, Recipe(), tuning=trainer.Tuning(rates=Rates(top=0, head=0))).novel
+    tuned = enroller.enrol(enrolled, None, Recipe()).novel
+    plain = mean_lead(tests.base_features, tests.without_fine_tuning(enrolled, Recipe()).classes.weights)
+    before = mean_lead(tests.novel_features(untrained), untrained.classes.weights)
+    after = mean_lead(tests.novel_features(tuned), tuned.classes.weights)
+    assert before > plain + 0.2
+    assert after > before + 0.02
 
 
 def test_a_version_depends_on_the_shots_and_not_on_how_they_came(no_base, shots):
@@ -150,6 +169,13 @@ def test_the_published_method_uses_no_anchor_and_no_calibration(trained, shots):
     assert curves[0].keys() == {"cross_entropy", "wcfc", "aws"}
     result = make_scorer(trained[1].base_classes, novel).score(trained[1].base_classes.held_out, novel.held_out)
     np.testing.assert_allclose(result.scores, result.cosines, atol=1e-6)
+
+
+def test_a_published_weight_starts_as_the_sum_of_twenty_unit_features(trained, shots, monkeypatch):
+    starts = []
+    monkeypatch.setattr(trainer, "optimise", lambda top, head, *_: starts.append(head[0].detach()))
+    trained[1].enrol(shots("brick", 5), None, Recipe(method="published"))
+    assert 10 < starts[0].norm() <= 20
 
 
 def test_the_papers_ablations_turn_losses_off_skip_training_and_draw_their_queries(trained, shots):
