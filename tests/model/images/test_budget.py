@@ -108,4 +108,5 @@ def test_the_estimate_is_what_the_codec_really_takes(codec):
     data = CODECS[codec]()
     peak = int(subprocess.check_output([sys.executable, "-c", PRINT_PEAK_GROWTH], input=data))
     estimate = measure(data).memory
-    assert peak < estimate < 1.5 * peak + 40e6
+    # The first decoding in a process also loads a few megabytes of code.
+    assert peak - 5e6 < estimate < 1.5 * peak + 40e6
