@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from geoshot.model.boxes import IMAGE_SIZE
 from geoshot.model.graphs.export import trace
+from geoshot.model.networks.clip_blocks import read_blocks
 from geoshot.model.networks.parts import Trunk
 from geoshot.model.networks.vit import run_blocks
 
@@ -28,13 +29,6 @@ _OUTER_LAYERS = {
     "box.4": "box_head.dense2",
     "embedding": "class_head.dense0",
     "shift": "class_head.logit_shift",
-}
-_BLOCK_LAYERS = {
-    "norm1": "layer_norm1",
-    "attn.proj": "self_attn.out_proj",
-    "norm2": "layer_norm2",
-    "mlp.fc1": "mlp.fc1",
-    "mlp.fc2": "mlp.fc2",
 }
 
 
@@ -90,10 +84,5 @@ def _read_state(file: Path, blocks: int) -> dict[str, Tensor]:
         }
         for kind in ("weight", "bias"):
             state |= {f"{ours}.{kind}": read(f"{theirs}.{kind}") for ours, theirs in _OUTER_LAYERS.items()}
-            for number in range(blocks):
-                layer = f"{_TOWER}.encoder.layers.{number}"
-                for ours, theirs in _BLOCK_LAYERS.items():
-                    state[f"tower.blocks.{number}.{ours}.{kind}"] = read(f"{layer}.{theirs}.{kind}")
-                parts = [read(f"{layer}.self_attn.{part}_proj.{kind}") for part in "qkv"]
-                state[f"tower.blocks.{number}.attn.qkv.{kind}"] = torch.cat(parts)
-    return state
+        block_state = read_blocks(lambda name: read(f"{_TOWER}.{name}"), blocks)
+    return state | {f"tower.{name}": tensor for name, tensor in block_state.items()}

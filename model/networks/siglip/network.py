@@ -10,6 +10,7 @@ from safetensors import safe_open
 from timm.layers.pos_embed import resample_abs_pos_embed
 from torch import Tensor, nn
 
+from geoshot.model.networks.clip_blocks import read_blocks
 from geoshot.model.networks.siglip.download import PREFIX
 from geoshot.model.networks.vit import project_by_head, run_blocks
 
@@ -21,13 +22,6 @@ _OUTER_LAYERS = {
     "attn_pool.norm": "head.layernorm",
     "attn_pool.mlp.fc1": "head.mlp.fc1",
     "attn_pool.mlp.fc2": "head.mlp.fc2",
-}
-_BLOCK_LAYERS = {
-    "norm1": "layer_norm1",
-    "attn.proj": "self_attn.out_proj",
-    "norm2": "layer_norm2",
-    "mlp.fc1": "mlp.fc1",
-    "mlp.fc2": "mlp.fc2",
 }
 
 
@@ -56,12 +50,7 @@ def load_tower(tower: Any, file: Path) -> None:
             packed = read(f"head.attention.in_proj_{kind}")
             state[f"attn_pool.q.{kind}"] = packed[: tower.embed_dim]
             state[f"attn_pool.kv.{kind}"] = packed[tower.embed_dim :]
-            for number in range(len(tower.blocks)):
-                layer = f"encoder.layers.{number}"
-                for ours, theirs in _BLOCK_LAYERS.items():
-                    state[f"blocks.{number}.{ours}.{kind}"] = read(f"{layer}.{theirs}.{kind}")
-                parts = [read(f"{layer}.self_attn.{part}_proj.{kind}") for part in "qkv"]
-                state[f"blocks.{number}.attn.qkv.{kind}"] = torch.cat(parts)
+        state |= read_blocks(read, len(tower.blocks))
     tower.load_state_dict(state)
 
 
