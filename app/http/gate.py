@@ -24,7 +24,8 @@ DASHBOARD_HEADER = "x-geoshot-dashboard"
 PUBLIC = re.compile(r"/|(/v2)?/health/\w+|/openapi\.json|/(docs|admin)(/.*)?|/login")
 # These routes read their own bodies, under their own limits. FastAPI reads the others' whole.
 _STREAMING = re.compile(
-    r"(/projects/[^/]+)?/(predict|detect|embed|explain|negatives|tests|import(/.+)?|base|classes/[^/]+/(shots|tests))"
+    r"(/projects/[^/]+)?/"
+    r"(predict|detect|embed|explain|negatives|tests|corrections|undo|import(/.+)?|base|classes/[^/]+/(shots|tests))"
     r"|/v2/models/.+/infer"
 )
 _SMALL_BODY = 100_000

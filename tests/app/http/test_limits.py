@@ -95,6 +95,13 @@ def test_too_many_images_in_json(small):
     assert (answer.status_code, "GEOSHOT_MAX_REQUEST_IMAGES" in answer.text) == (413, True)
 
 
+def test_a_correction_and_an_undo_may_be_larger_than_a_small_body(small):
+    with small.new_project() as api:
+        assert api.post("/corrections?class=cat", content=CAT + bytes(200_000)).status_code == 202
+        assert api.post("/undo", json={"token": "x" * 200_000}).status_code == 410
+    small.api.delete(f"/projects/{api.name}").raise_for_status()
+
+
 def test_stalled_uploads_keep_nobody_out(small):
     with ExitStack() as stalled:
         for path in ("/predict", "/negatives", "/import", "/v2/models/default/infer") * LIMITS["max_requests"]:
