@@ -3,7 +3,7 @@
 import logging
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError
 
 from geoshot.model import boxes
@@ -14,6 +14,8 @@ from geoshot.model.networks.siglip.download import vision_tower_file
 
 # The hub's client prints its warnings itself and also passes them on to our log, which would show each twice.
 logging.getLogger("huggingface_hub").handlers.clear()
+# Some mirrors ask for a timeout of decades, but connecting fails with one of more than 24 days.
+constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 24 * 86_400)
 
 # The commits whose weights were calibrated and measured. Any other repository is read at its newest.
 REVISIONS = {
