@@ -1,56 +1,115 @@
-"""Loss architecture search: proposes losses, tries them, and checks the best against the default loss."""
+"""Loss architecture search by successive halving: many losses get short trials, and ever fewer get longer ones."""
 
-import itertools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from math import sqrt
-from statistics import mean, variance
+
+import numpy as np
 
 from geoshot.training.losses.objective import LossSettings
 from geoshot.training.progress import Progress, counted
 from geoshot.training.search.generator import RandomSearch, has_a_term, loss_of, single_losses
-from geoshot.training.search.trials import Trial, TrialRunner
+from geoshot.training.search.runner import TrialRunner
+from geoshot.training.search.trials import Trial
 
 # The generator learns after this many trials, however many run at once.
 TRIALS_PER_ROUND = 8
 _FINALISTS = 3
-_FINAL_SEEDS = (1, 2, 3)
-# A final run is this many times as long as a trial.
-FINAL_LENGTH = 3
+# The trials of a heat are about this many times as long as those of the heat before.
+_GROWTH = 4
+_FRESH_SEEDS = (1, 2, 3)
+
+
+@dataclass(frozen=True)
+class Heat:
+    """Losses with their rewards after the same number of `steps`, which is None for full runs."""
+
+    steps: int | None
+    losses: list[LossSettings]
+    rewards: list[float]
+
+    def best(self, count: int) -> list[LossSettings]:
+        """The best that differ, best first."""
+        ranked = sorted(zip(self.rewards, self.losses, strict=True), key=lambda pair: -pair[0])
+        different = {loss.model_dump_json(): loss for _, loss in ranked}
+        return list(different.values())[:count]
 
 
 @dataclass(frozen=True)
 class Findings:
-    """`rewards` are the trials' and `default_reward` the default loss's, all with one seed.
+    """The first of the `heats` has every loss that was tried, and the last the finalists, trained in full.
 
-    The best of many short, noisy trials may only be lucky or quick to start. So the finalists and the default loss run
-    again in a final, longer and with fresh seeds. `best` is the finalist that won it.
+    The winner of so many contests may only be lucky. So if it leads the default loss, both are trained in full again
+    with fresh seeds, which gives `best_again` and `default_again`.
     """
 
-    rewards: list[float]
-    default_reward: float
-    best: LossSettings
-    best_in_final: list[float]
-    default_in_final: list[float]
+    heats: list[Heat]
+    default_in_first_heat: float
+    default_in_full: float
+    best_again: list[float]
+    default_again: list[float]
+
+    @property
+    def best(self) -> LossSettings:
+        return self.heats[-1].best(1)[0]
 
     @property
     def beats_default(self) -> bool:
-        """By more than two standard errors."""
-        gain = mean(self.best_in_final) - mean(self.default_in_final)
-        error = sqrt((variance(self.best_in_final) + variance(self.default_in_final)) / len(self.best_in_final))
-        return gain > 2 * error
+        """Its worst run beats the default's best. A loss that is merely as good does that one time in twenty."""
+        return bool(self.best_again) and min(self.best_again) > max(self.default_again)
 
 
 def search(
     generator: RandomSearch,
     runner: TrialRunner,
     count: int,
+    steps: int,
+    full_steps: int,
     alone: bool,
     progress: Progress,
     on_round: Callable[[list[float], float], None],
 ) -> Findings:
-    """Try `count` losses: `alone`, or added to the default. `on_round` gets the rewards so far and the default's."""
-    [default_reward] = runner.rewards([Trial(LossSettings())])
+    """Try `count` losses for `steps` each: `alone`, or added to the default.
+
+    `on_round` gets the rewards of the first heat so far, and the default's.
+    """
+
+    def run(phase: str, trials: list[Trial]) -> list[float]:
+        return list(counted(runner.rewards(trials), len(trials), progress, phase))
+
+    default = LossSettings()
+    [default_in_first_heat] = runner.rewards([Trial(default, steps)])
+
+    def after_round(rewards: list[float]) -> None:
+        progress("Trying losses", len(rewards), count)
+        on_round(rewards, default_in_first_heat)
+
+    heats = [first_heat(generator, runner, count, steps, alone, after_round)]
+    for size, length in middle_heats(count, steps, full_steps):
+        losses = heats[-1].best(size)
+        rewards = run(f"Trying the best {len(losses)} for {length} steps", [Trial(loss, length) for loss in losses])
+        heats.append(Heat(length, losses, rewards))
+
+    finalists = heats[-1].best(_FINALISTS)
+    default_in_full, *rewards = run("Training the finalists in full", [Trial(loss) for loss in [default, *finalists]])
+    heats.append(Heat(None, finalists, rewards))
+    if max(rewards) <= default_in_full:
+        return Findings(heats, default_in_first_heat, default_in_full, [], [])
+
+    [best] = heats[-1].best(1)
+    again = run("Checking the winner", [Trial(loss, seed=seed) for seed in _FRESH_SEEDS for loss in (best, default)])
+    return Findings(heats, default_in_first_heat, default_in_full, again[0::2], again[1::2])
+
+
+def first_heat(
+    generator: RandomSearch,
+    runner: TrialRunner,
+    count: int,
+    steps: int,
+    alone: bool,
+    after_round: Callable[[list[float]], None] = lambda rewards: None,
+) -> Heat:
+    """Each term by itself, and then what the generator proposes as it learns from the rewards."""
     tried: list[LossSettings] = []
     rewards: list[float] = []
     while len(tried) < count:
@@ -61,28 +120,18 @@ def search(
         proposals = proposals[: count - len(tried)]
         losses = [loss_of(choices, alone) for choices in proposals]
         tried += losses
-        for reward in runner.rewards([Trial(loss) for loss in losses]):
-            rewards.append(reward)
-            progress("Trying losses", len(rewards), count)
+        rewards += runner.rewards([Trial(loss, steps) for loss in losses])
         if proposals:
             generator.learn(proposals, rewards[-len(proposals) :])
-        on_round(rewards, default_reward)
-
-    finalists = _finalists(tried, rewards)
-    default_in_final, *in_final = _run_final(runner, [LossSettings(), *finalists], progress)
-    winner = max(range(len(finalists)), key=lambda number: mean(in_final[number]))
-    return Findings(rewards, default_reward, finalists[winner], in_final[winner], default_in_final)
+        after_round(rewards)
+    return Heat(steps, tried, rewards)
 
 
-def _finalists(losses: list[LossSettings], rewards: list[float]) -> list[LossSettings]:
-    """The best few that differ."""
-    best_first = sorted(zip(rewards, losses, strict=True), key=lambda pair: -pair[0])
-    different = {loss.model_dump_json(): loss for _, loss in best_first}
-    return list(different.values())[:_FINALISTS]
-
-
-def _run_final(runner: TrialRunner, losses: list[LossSettings], progress: Progress) -> list[list[float]]:
-    """Each loss's rewards, one for each seed."""
-    trials = [Trial(loss, seed, FINAL_LENGTH) for loss in losses for seed in _FINAL_SEEDS]
-    rewards = counted(runner.rewards(trials), len(trials), progress, "Checking the best")
-    return [list(own) for own in itertools.batched(rewards, len(_FINAL_SEEDS))]
+def middle_heats(count: int, steps: int, full_steps: int) -> list[tuple[int, int]]:
+    """How many losses each heat between the first and the last has, and their steps. Both change by a fixed factor."""
+    if count <= _FINALISTS or full_steps <= steps:
+        return []
+    heats = 1 + max(1, round(math.log(full_steps / steps, _GROWTH)))
+    sizes = np.geomspace(count, _FINALISTS, heats)[1:-1]
+    lengths = np.geomspace(steps, full_steps, heats)[1:-1]
+    return [(round(size), round(length)) for size, length in zip(sizes, lengths, strict=True)]

@@ -1,5 +1,6 @@
 """Sets up the trials of a search: their classes, images, learning rate and length."""
 
+import math
 import random
 from dataclasses import replace
 
@@ -9,17 +10,20 @@ from geoshot.model.errors import InputError
 from geoshot.model.networks.backbones import Network
 from geoshot.model.scoring.initial import group_shots
 from geoshot.model.version import Shot
-from geoshot.training.losses.objective import LossSettings
-from geoshot.training.search.trials import Trial, TrialSetup
+from geoshot.training.data.datasets import Dataset
+from geoshot.training.data.sampling import Rows
+from geoshot.training.progress import no_progress
+from geoshot.training.search.rewards import Reward
+from geoshot.training.search.trials import TrialSetup
 from geoshot.training.stage1.context import TrainingContext, TrainOptions
+from geoshot.training.stage1.fitting import top_rate, top_steps, whole_rate, whole_start, whole_steps
+from geoshot.training.stage1.new_base import hold_out
 from geoshot.training.stage1.preparation import Preparation
-from geoshot.training.stage1.rate_choice import RATES, SCRATCH_RATE
-from geoshot.training.stage1.trainer import BATCH, default_steps
+from geoshot.training.stage1.rate_choice import RATES
 
 _SCRATCH_STEPS = 200
+_SHARE_OF_A_FULL_RUN = 1 / 16
 _LEAST_CLASSES = 3
-# A trial is short, and would not get to see more.
-_MOST_TRAINING_IMAGES = 4000
 _MOST_VALIDATION_IMAGES = 1500
 # Where images have to be left out, whole classes go, so that each of the others can keep this many.
 _IMAGES_PER_CLASS = 10
@@ -48,38 +52,44 @@ def split_classes(shots: list[Shot], others: list[Shot] | None, seed: int) -> tu
 def set_up_trials(
     network: Network,
     train: list[Shot],
-    val: list[Shot],
+    asked: list[Shot],
     options: TrainOptions,
-    steps: int | None,
+    scored_by: Reward,
     context: TrainingContext,
 ) -> TrialSetup:
-    """A pretrained top learns on cached activations. A network from scratch gets a short run on pixels."""
+    """The images of `train` are prepared just as the `train` command would. `asked` are of the validation classes."""
     torch.manual_seed(options.seed)
-    most_images = _MOST_TRAINING_IMAGES
-    if network.from_scratch:
-        steps = steps or _SCRATCH_STEPS
-        most_images = BATCH * steps
-    if len(train) > most_images:
-        classes = [group for _, group in sorted(group_shots(train).items())]
-        train = _sample(classes, most_images, random.Random(options.seed))
-    preparation = Preparation(train, val, options, context)
+    shots, held_out = hold_out(Dataset(train), random.Random(options.seed))
+    preparation = Preparation(shots, held_out + asked, options, context)
     if network.from_scratch:
         prepared = preparation.on_pixels(network)
     else:
         prepared = preparation.on_activations(network, context.open_encoder(network))
-    setup = TrialSetup(
-        prepared.stage,
-        start=prepared.stage.initial_classifier(prepared.train),
-        train=prepared.train,
-        val=prepared.val,
-        rate=options.learning_rate or SCRATCH_RATE,
-        steps=steps or default_steps(len(prepared.train)) // 4,
-    )
-    if network.from_scratch or options.learning_rate:
-        return setup
-    # The rate that suits the default loss best, of those that the trials of `train` would try.
-    candidates = [replace(setup, rate=2 * rate) for rate in RATES[1:]]
-    return max(candidates, key=lambda candidate: candidate.reward(Trial(LossSettings())))
+
+    # The validation classes are numbered after the training classes.
+    stage = prepared.stage
+    is_asked = prepared.val.labels >= stage.classes
+    asked_rows = Rows(prepared.val.rows[is_asked], prepared.val.labels[is_asked] - stage.classes)
+    prepared = replace(prepared, val=prepared.val.where(~is_asked))
+
+    if network.from_scratch:
+        start = whole_start(prepared)
+        rate = whole_rate(prepared, options)
+        full_steps = whole_steps(prepared, options)
+    else:
+        start = stage.initial_classifier(prepared.train)
+        # Where the default loss is best left untrained, another loss may still help.
+        rate = top_rate(prepared, options) or RATES[1]
+        full_steps = top_steps(prepared, options)
+    quiet = replace(prepared, stage=replace(stage, progress=no_progress))
+    return TrialSetup(quiet, options, asked_rows, start, rate, full_steps, scored_by)
+
+
+def first_steps(setup: TrialSetup) -> int:
+    """The usual length of the shortest trials."""
+    if setup.prepared.stage.from_scratch:
+        return min(_SCRATCH_STEPS, setup.full_steps)
+    return math.ceil(_SHARE_OF_A_FULL_RUN * setup.full_steps)
 
 
 def _sample(classes: list[list[Shot]], most_images: int, draw: random.Random) -> list[Shot]:

@@ -1,5 +1,6 @@
-"""The paper's settings of stage 2: Table VI's learning rates, and the margins of sections V-A and V-B."""
+"""The paper's settings for each network: Table VI's learning rates, and the margins and WCFC types of section V."""
 
+from geoshot.training.losses.objective import LossSettings
 from geoshot.training.optimise import Rates
 
 # The rates of the top and of the class weights, for one shot of each class and for more.
@@ -23,3 +24,10 @@ def published_rates(backbone: str, shots_per_class: float) -> Rates:
 
 def published_margin(backbone: str) -> float | None:
     return _MARGINS.get(backbone)
+
+
+def published_loss(loss: LossSettings, backbone: str) -> LossSettings:
+    """Stage 1 of ResNetS uses Eq. 4, unless a loss file says otherwise."""
+    if backbone == "resnet-s" and "wcfc_type" not in loss.model_fields_set:
+        return loss.model_copy(update={"wcfc_type": 1})
+    return loss

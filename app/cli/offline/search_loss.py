@@ -21,8 +21,14 @@ def search_loss(
     ] = None,
     alone: Annotated[bool, Option("--alone", help="Without the cosine and WCFC losses, as in the paper.")] = False,
     strategy: Literal["lstm", "random"] = "lstm",
-    steps: Annotated[int | None, Option(min=1, help="Of each trial.  [default: from the number of images]")] = None,
-    parallel: Annotated[int | None, Option(min=1, help="Trials at once.  [default: one a core, up to 8]")] = None,
+    reward: Annotated[
+        Literal["means", "fine-tuned"], Option(help="fine-tuned trains on the shots first, as in the paper.")
+    ] = "means",
+    steps: Annotated[int | None, Option(min=1, help="Of the first trials.  [default: from the images]")] = None,
+    epochs: Annotated[int | None, Option(min=1, help="Of a full run, as for train.")] = None,
+    parallel: Annotated[
+        int | None, Option(min=1, help="Trials at once on the CPU.  [default: one a core, up to 8]")
+    ] = None,
     backbone: Backbone = None,
     image_size: ImageSize = None,
     learning_rate: LearningRate = None,
@@ -43,7 +49,7 @@ def search_loss(
     from geoshot.training.stage1.context import TrainOptions
 
     network_options = NetworkOptions(backbone, image_size, cache_dir)
-    training = TrainOptions(learning_rate=learning_rate, flip=flip, seed=seed)
-    options = SearchOptions(trials, steps, alone, strategy, parallel, validation)
+    training = TrainOptions(epochs, learning_rate, flip=flip, seed=seed)
+    options = SearchOptions(trials, steps, alone, strategy, parallel, validation, reward)
     reading = ReadOptions(class_from, class_column, encoding)
     run_search(settings, folder, reading, out, network_options, training, options)

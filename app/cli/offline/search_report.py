@@ -10,21 +10,26 @@ from matplotlib.figure import Figure
 
 from geoshot.model.files import write_atomically
 from geoshot.training.losses.objective import LossSettings
-from geoshot.training.search.loss_search import FINAL_LENGTH, Findings
+from geoshot.training.search.loss_search import Findings, Heat
 from geoshot.training.search.trials import TrialSetup
 
 
 def write_loss_file(out: Path, findings: Findings, strategy: str, setup: TrialSetup) -> None:
+    first_heat = findings.heats[0]
     report = {
         "strategy": strategy,
-        "steps": setup.steps,
+        "reward": setup.scored_by,
+        "steps": first_heat.steps,
+        "full_steps": setup.full_steps,
         "learning_rate": setup.rate,
         "beats_default": findings.beats_default,
         "best": findings.best.model_dump(exclude={"search"}),
-        "best_with_fresh_seeds": findings.best_in_final,
-        "default_with_fresh_seeds": findings.default_in_final,
-        "default": findings.default_reward,
-        "rewards": findings.rewards,
+        "best_with_fresh_seeds": findings.best_again,
+        "default_with_fresh_seeds": findings.default_again,
+        "default_in_full": findings.default_in_full,
+        "default": findings.default_in_first_heat,
+        "rewards": first_heat.rewards,
+        "later_heats": [_described(heat, setup) for heat in findings.heats[1:]],
     }
     chosen = findings.best if findings.beats_default else LossSettings()
     write_atomically(out, json.dumps(chosen.model_dump() | {"search": report}, indent=1).encode())
@@ -46,14 +51,20 @@ def plot_rewards(path: Path, rewards: list[float], default_reward: float) -> Non
 
 
 def print_findings(findings: Findings, setup: TrialSetup) -> None:
-    classes = len(setup.val.labels.unique())
-    print(f"Few-shot accuracy on {classes} validation classes, after {FINAL_LENGTH * setup.steps} steps:")
-    print(f"  default loss          {mean(findings.default_in_final):.1%}")
-    print(f"  best of {len(findings.rewards):<5} trials  {mean(findings.best_in_final):.1%}  {_formula(findings.best)}")
-    if findings.beats_default:
-        print("A lead after short runs can be gone after a full one. Compare both bases with geoshot evaluate.")
-    else:
+    classes = len(setup.asked.labels.unique())
+    tried = len(findings.heats[0].rewards)
+    default = mean(findings.default_again or [findings.default_in_full])
+    best = mean(findings.best_again or [max(findings.heats[-1].rewards)])
+    print(f"Few-shot accuracy on {classes} validation classes, after full training:")
+    print(f"  default loss          {default:.1%}")
+    print(f"  best of {tried:<5} trials  {best:.1%}  {_formula(findings.best)}")
+    if not findings.beats_default:
         print("Nothing beat the default loss by more than chance, so the file holds the default loss.")
+
+
+def _described(heat: Heat, setup: TrialSetup) -> dict[str, object]:
+    losses = [_formula(loss) for loss in heat.losses]
+    return {"steps": heat.steps or setup.full_steps, "losses": losses, "rewards": heat.rewards}
 
 
 def _formula(loss: LossSettings) -> str:

@@ -37,8 +37,6 @@ def train(
 
     settings = settings_from(None, weights_dir=weights_dir, device=device, precision=precision)
     loss_values = read_json_object(loss) if loss else {}
-    if (method, backbone) == ("published", "resnet-s"):  # The paper trains this network's stage 1 with Eq. 4.
-        loss_values = {"wcfc_type": 1} | loss_values
     block_count = _block_count(blocks)
     from geoshot.app.cli.offline.run_train import run_train
     from geoshot.app.cli.offline.training_setup import NetworkOptions

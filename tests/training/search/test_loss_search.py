@@ -1,4 +1,5 @@
 import random
+from itertools import pairwise
 from statistics import median
 
 import pytest
@@ -44,22 +45,46 @@ def test_the_space_is_the_papers():
 
 
 class NoisyRunner:
-    """In place of training: a reward is luck, and what the loss's TCL term is `worth`."""
+    """In place of training: a reward is luck, and what the loss's TCL term is worth in a short run or a full one."""
 
-    def __init__(self, worth):
-        self.worth = worth
+    def __init__(self, when_short=0, in_full=0, luck=0):
+        self.when_short = when_short
+        self.in_full = in_full
+        self.luck = luck
 
     def rewards(self, trials):
         for trial in trials:
-            yield random.Random(trial.key).random() / 100 + self.worth * trial.loss.tcl.magnitude
+            worth = self.when_short if trial.steps else self.in_full
+            yield random.Random(f"{self.luck} {trial.key}").random() / 100 + worth * trial.loss.tcl.magnitude
 
 
-@pytest.mark.parametrize(("worth", "beats"), [(0, False), (0.1, True)])
-def test_a_lucky_trial_does_not_beat_the_default_loss_and_a_better_loss_does(worth, beats):
-    findings = search(RandomSearch(0), NoisyRunner(worth), 30, False, no_progress, lambda *_: None)
-    assert len(findings.rewards) == 30
-    assert max(findings.rewards) > findings.default_reward
-    assert findings.beats_default == beats
+def searched(runner, count=30, generator=None, alone=False):
+    return search(generator or RandomSearch(0), runner, count, 10, 640, alone, no_progress, lambda *_: None)
+
+
+def test_a_loss_that_is_better_in_full_runs_beats_the_default():
+    findings = searched(NoisyRunner(when_short=0.1, in_full=0.1))
+    assert findings.beats_default
+    assert findings.best.tcl.magnitude == 1
+
+
+def test_a_loss_that_only_starts_quickly_does_not_beat_the_default():
+    findings = searched(NoisyRunner(when_short=0.1, in_full=-0.1))
+    assert max(findings.heats[0].rewards) > findings.default_in_first_heat + 0.05
+    assert not findings.beats_default
+
+
+def test_luck_seldom_beats_the_default():
+    assert sum(searched(NoisyRunner(luck=luck)).beats_default for luck in range(100)) <= 8
+
+
+def test_ever_fewer_losses_get_ever_longer_trials():
+    findings = searched(NoisyRunner(when_short=0.1), count=192)
+    assert [(len(heat.losses), heat.steps) for heat in findings.heats] == [(192, 10), (48, 40), (12, 160), (3, None)]
+    for earlier, later in pairwise(findings.heats):
+        rewards = zip(earlier.losses, earlier.rewards, strict=True)
+        dropped = [reward for loss, reward in rewards if loss not in later.losses]
+        assert max(dropped) <= sorted(earlier.rewards)[-len(later.losses)]
 
 
 def test_a_search_without_the_default_loss_skips_a_proposal_that_has_no_term():
@@ -67,8 +92,8 @@ def test_a_search_without_the_default_loss_skips_a_proposal_that_has_no_term():
         def propose(self, count):
             return [(0, 10) * 5, *super().propose(count - 1)]
 
-    findings = search(EmptyFirst(0), NoisyRunner(0), 20, True, no_progress, lambda *_: None)
-    assert len(findings.rewards) == 20
+    findings = searched(NoisyRunner(), 20, EmptyFirst(0), alone=True)
+    assert len(findings.heats[0].rewards) == 20
 
 
 def test_validation_classes_are_never_trained_on():

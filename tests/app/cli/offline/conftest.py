@@ -15,7 +15,7 @@ def run(monkeypatch, capsys, cache_dir):
     monkeypatch.setattr("geoshot.app.process.logs.set_up_logging", lambda *_: None)
     # Fewer views and steps than a real run takes.
     monkeypatch.setattr("geoshot.training.stage1.preparation._MOST_VIEWS_PER_CLASS", 10)
-    monkeypatch.setattr("geoshot.training.stage1.new_base._STEPS_AFTER_CENTRING", 10)
+    monkeypatch.setattr("geoshot.training.stage1.fitting._STEPS_AFTER_CENTRING", 10)
 
     def run_command(*arguments, fails=False):
         options = ["--device", "cpu", "--cache-dir", cache_dir]
