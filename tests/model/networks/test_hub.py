@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -103,6 +105,19 @@ def point_at(endpoint, monkeypatch):
 
 def fetch(name):
     return find_weights(name, REPOSITORIES[name], None)
+
+
+@pytest.mark.slow
+def test_a_download_works_with_the_timeout_of_decades_that_some_mirrors_ask_for(hub, tmp_path):
+    variables = {
+        "HF_ENDPOINT": f"http://{hub.address}",
+        "HF_HOME": str(tmp_path),
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+        "HF_HUB_ETAG_TIMEOUT": "1500000000",
+    }
+    program = "from geoshot.model.networks.hub import find_weights; find_weights('a', 'timm/a', None)"
+    subprocess.run([sys.executable, "-c", program], env=os.environ | variables, check=True)
+    assert hub.sent == len(FILE)
 
 
 def test_every_short_name_is_pinned():
