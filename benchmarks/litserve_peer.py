@@ -1,6 +1,6 @@
-"""The peer: LitServe around `vit-s`, written as its documentation suggests.
+"""The peer: LitServe around one of geoshot's networks, written as its documentation suggests.
 
-usage: python benchmarks/litserve_peer.py torch|bf16|onnx WORKERS BATCH PORT DEVICE ONNX_FILE
+usage: python benchmarks/litserve_peer.py BACKBONE torch|bf16|onnx WORKERS BATCH PORT DEVICE ONNX_FILE
 """
 
 import io
@@ -16,20 +16,28 @@ import torch
 from PIL import Image
 
 from geoshot.model.cores import usable_cores
+from geoshot.model.networks.backbones import load_pretrained
 
-BACKBONE = "vit_small_patch16_224.augreg_in21k_ft_in1k"
+
+def whole_network(backbone):
+    """timm's, with 1,000 classes. SigLIP has no classifier of its own, and any weights take the same time."""
+    _, model = load_pretrained(backbone, 224)
+    if not model.num_classes:
+        model.head = torch.nn.Linear(model.num_features, 1000)
+    return model.eval()
 
 
 class Classifier(litserve.LitAPI):
-    def __init__(self, engine, threads, onnx_file, **options):
+    def __init__(self, backbone, engine, threads, onnx_file, **options):
         super().__init__(**options)
+        self.backbone = backbone
         self.engine = engine
         self.threads = threads
         self.onnx_file = onnx_file
 
     def setup(self, device):
         torch.set_num_threads(self.threads)
-        self.model = timm.create_model(BACKBONE, pretrained=self.engine != "onnx").eval().to(device)
+        self.model = whole_network(self.backbone).to(device)
         self.transform = timm.data.create_transform(**timm.data.resolve_model_data_config(self.model))
         if self.engine == "bf16":
             self.model.bfloat16()
@@ -59,12 +67,12 @@ class Classifier(litserve.LitAPI):
 
 
 if __name__ == "__main__":
-    engine, workers, batch, port, device, onnx_file = sys.argv[1:]
+    backbone, engine, workers, batch, port, device, onnx_file = sys.argv[1:]
     if engine == "onnx" and not Path(onnx_file).exists():
-        model = timm.create_model(BACKBONE, pretrained=True).eval()
+        model = whole_network(backbone)
         example = (torch.zeros(2, 3, 224, 224),)
         torch.onnx.export(model, example, onnx_file, dynamo=False, input_names=["images"], dynamic_axes={"images": [0]})
     batching = {"max_batch_size": int(batch), "batch_timeout": 0.005} if int(batch) > 1 else {}
-    api = Classifier(engine, max(1, usable_cores() // int(workers)), onnx_file, **batching)
+    api = Classifier(backbone, engine, max(1, usable_cores() // int(workers)), onnx_file, **batching)
     server = litserve.LitServer(api, accelerator=device, devices=1, workers_per_device=int(workers), timeout=False)
     server.run(host="127.0.0.1", port=int(port), num_api_servers=1, log_level="warning", generate_client_file=False)

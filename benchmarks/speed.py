@@ -9,7 +9,6 @@ import argparse
 import base64
 import io
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -23,10 +22,11 @@ import httpx
 import numpy as np
 import pillow_heif
 import psutil
+import torch
 from load import classes_in, phone_photo, predict_for, saved
 from PIL import Image
 
-from stack import KEY, Process, Replica, eventually, free_ports
+from stack import Process, Replica, eventually, free_ports
 
 # Engine, workers and batch size.
 PEERS = [
@@ -41,11 +41,12 @@ LONGEST_JOB = 3600
 class Peer(Process):
     """LitServe, in one of the set-ups of PEERS."""
 
-    def __init__(self, setup, device, scratch):
+    def __init__(self, setup, options, scratch):
         [port] = free_ports(1)
         self.url = f"http://127.0.0.1:{port}"
         script = Path(__file__).with_name("litserve_peer.py")
-        super().__init__([sys.executable, script, *setup, port, device, scratch / "peer.onnx"], scratch / "peer.log")
+        arguments = [options.backbone, *setup, port, options.device, scratch / "peer.onnx"]
+        super().__init__([sys.executable, script, *arguments], scratch / "peer.log")
 
     def ready(self):
         with suppress(httpx.TransportError):
@@ -97,8 +98,10 @@ def serving(title, url, small, large, seconds):
 
 def against_peers(ours, small, large, options, scratch):
     results = []
-    for setup in PEERS:
-        with Peer(setup, options.device, scratch) as peer:
+    # Without the hardware for it, bf16 is many times as slow as fp32.
+    has_bf16 = options.device == "cuda" or torch.cpu.get_capabilities().get("avx512_bf16")
+    for setup in [setup for setup in PEERS if has_bf16 or setup[0] != "bf16"]:
+        with Peer(setup, options, scratch) as peer:
             title = "LitServe {}, {} workers, batch {}".format(*setup)
             results.append(serving(title, peer.wait().url, small, large, options.seconds))
     our_medians, our_rates = ours
@@ -122,13 +125,26 @@ def enrolling(server, classes, title):
 
 
 def while_training(server, small, classes):
+    """A lone caller's p99 beside a job, and a job's time beside callers who fill every core."""
+
+    def run_job(name, photos, beside):
+        """Its seconds, and the times of the predictions that were made until it ended."""
+        job = post_shots(server, name, photos[5:10])["job"]
+        began = time.perf_counter()
+        milliseconds = []
+        while not server.http.get(f"/jobs/{job['id']}").json()["finished_at"]:
+            milliseconds += beside()
+        return time.perf_counter() - began, milliseconds
+
+    def callers(count):
+        return predict_for(1, server.url, small, count).milliseconds
+
     idle = predict_for(10, server.url, small)
-    for number, photos in enumerate(classes):
-        job = post_shots(server, f"busy{number}", photos[5:10])["job"]
-    busy = predict_for(10, server.url, small)
-    status = server.http.get(f"/jobs/{job['id']}").json()["status"]
-    print(f"p99 idle {idle.p99:.0f} ms, with a job ({status} after) {busy.p99:.0f} ms")
-    finish(server, job)
+    alone, _ = run_job("alone", classes[0], lambda: time.sleep(0.1) or [])
+    _, beside_job = run_job("beside one", classes[1], partial(callers, 1))
+    print(f"p99 idle {idle.p99:.0f} ms, beside a job {np.quantile(beside_job, 0.99):.0f} ms")
+    crowded, _ = run_job("beside many", classes[2], partial(callers, 8))
+    print(f"A job alone {alone:.1f} s, while predictions fill every core {crowded:.1f} s")
 
 
 def formats(server, small, large):
@@ -154,38 +170,24 @@ def formats(server, small, large):
         report(f"{count} small in one request", 1, files=[("files", image) for image in small[:count]])
 
 
-def commands_and_listings(server, files):
-    def geoshot(*arguments):
-        subprocess.run([sys.executable, "-m", "geoshot.app", *arguments], check=True, capture_output=True)
-
-    predict = partial(geoshot, "predict", "--url", server.url, f"--key={KEY}")
-    report_time("geoshot --help", partial(geoshot, "--help"))
-    report_time("geoshot predict, 1 file", partial(predict, files[0]))
-    report_time("geoshot predict, 200 files", partial(predict, *files[:200]), 1)
-    for path in ("/classes", "/versions", "/map", "/export"):
-        report_time(f"GET {path}", lambda path=path: server.http.get(path).raise_for_status(), 1)
-
-
 def at_scale(server, classes, small):
-    """A thousand classes of five shots.
-
-    Photos repeat between classes, so the trunk's cache makes the import itself quicker than a real one.
-    """
+    """Ten thousand classes. Their photos repeat, which makes the import quick and changes nothing for a prediction."""
     photos = [photo for own in classes[:20] for photo in own[:5]]
     file = io.BytesIO()
     with zipfile.ZipFile(file, "w") as archive:
-        for number in range(1000):
-            for shot in np.random.default_rng(number).choice(len(photos), 5, replace=False):
-                archive.writestr(f"item{number}/{shot}.jpg", photos[shot])
-    finish(server, server.http.post("/import", content=file.getvalue()).raise_for_status().json()["job"])
+        for number in range(10_000):
+            archive.writestr(f"item{number}/0.jpg", photos[number % len(photos)])
+    job = server.http.post("/import", content=file.getvalue()).raise_for_status().json()["job"]
+    server.http.post(f"/jobs/{job['id']}/cancel").raise_for_status()
 
     # It takes turns with a project of one class, so that a change in the machine's speed affects both.
     server.http.post("/projects", json={"name": "control"}).raise_for_status()
     control = f"{server.url}/projects/control"
     server.http.post(f"{control}/classes/one/shots?wait=true", content=small[0]).raise_for_status()
-    turns = [[predict_for(1, url, small).median for url in (control, server.url)] for _ in range(6)]
-    print("Median prediction: {:.1f} ms with 1 class, {:.1f} ms with 1,000".format(*np.median(turns, 0)))
-    enrolling(server, classes[26:30], "with 1,000 classes")
+    turns = [[predict_for(1, url, small).median for url in (control, server.url)] for _ in range(10)]
+    one, many = np.median(turns, 0)
+    count = server.http.get("/classes?kind=novel").json()["total"]
+    print(f"Median prediction: {one:.1f} ms with 1 class, {many:.1f} ms with {count:,}")
 
 
 def soak(server, small, shots, rounds):
@@ -203,7 +205,7 @@ def soak(server, small, shots, rounds):
 def read_options():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--backbone", default="vit-s", help="the peer always runs vit-s")
+    parser.add_argument("--backbone", default="siglip2-b")
     parser.add_argument("--base", default="imagenet")
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--parts", nargs="*", default=["peer", "enrol", "formats"], choices=PARTS)
@@ -220,7 +222,10 @@ def main(options, scratch):
     print(f"Small JPEGs of {kilobytes:.0f} kB, and large ones of {len(large[0]) / 1e6:.1f} MB")
 
     with started("First start", scratch, options) as server:
-        for number, photos in enumerate(classes[:20]):
+        if "enrol" in options.parts:
+            server.http.post("/jobs?wait=true").raise_for_status()  # The worker has finished starting.
+            enrolling(server, classes[:3], "as the first classes")
+        for number, photos in enumerate(classes[3 if "enrol" in options.parts else 0 : 20]):
             job = post_shots(server, f"class{number}", photos[:5])["job"]
         finish(server, job)
 
@@ -228,11 +233,10 @@ def main(options, scratch):
         server.http.post("/jobs?wait=true").raise_for_status()  # The worker has finished starting.
         ours = serving("geoshot", server.url, small, large, options.seconds)
         if "enrol" in options.parts:
-            enrolling(server, classes[20:26], "with 20 classes")
-            while_training(server, small, classes[30:36])
+            enrolling(server, classes[20:23], "with 20 classes")
+            while_training(server, small, classes[30:33])
         if "formats" in options.parts:
             formats(server, small, large)
-            commands_and_listings(server, sorted(options.folder.glob("*/*")))
         if "soak" in options.parts:
             soak(server, small, classes[0][:5], options.rounds)
         if "scale" in options.parts:
