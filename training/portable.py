@@ -37,6 +37,7 @@ class _Head(nn.Module):
         self.threshold = threshold
 
     def forward(self, activations: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        activations = activations.float()
         base_features = unit(self.base_top(activations))
         novel_features = unit(self.novel_top(activations))
         result = self.scorer.score(base_features, novel_features, xp=torch)
@@ -56,6 +57,7 @@ def export_request(base: Base, network: Network, graphs: Graphs, folder: Path) -
     trunk = export_trunk(network) if request["fp32"] else graphs.trunk
     with torch.no_grad():
         example = network.trunk(torch.zeros(2, size, size, 3, dtype=torch.uint8))
+        example = example if request["fp32"] else example.half()  # As the trunk that serves gives them.
         head = trace(_Head(network, novel, scorer, request["threshold"]).eval(), example, "activations", _OUTPUTS)
     model = _joined(onnx.load_from_string(trunk), onnx.load_from_string(head))
     if precision == "int8":  # Its scales span a batch, so an image's scores would depend on the other images.

@@ -9,8 +9,8 @@ from geoshot.app.settings import Settings
 
 logger = logging.getLogger(__name__)
 
-# Low enough to give way to predictions, and high enough that a busy server still finishes its jobs.
-_NICENESS = 10
+# While predictions want every core, Linux gives a worker of this priority a quarter of the time.
+_NICENESS = 5
 
 
 class Supervisor:

@@ -1,6 +1,7 @@
 """Makes a snapshot, by joining a version to what its project holds today."""
 
 from dataclasses import replace
+from functools import partial
 
 from geoshot.app.projects.contents import Contents
 from geoshot.app.projects.versions import shot_ids_of
@@ -54,15 +55,24 @@ def join_as_if_activated(store: Store, project: ProjectRow, version: LoadedVersi
 def _initial_classes(
     store: Store, project: ProjectRow, version: LoadedVersion, lacking: list[list[Shot]]
 ) -> list[ClassWeights]:
-    def weigh(shots: list[Shot]) -> ClassWeights:
-        features = version.features_of(shots)
-        return initial_class(version.novel, shots, features[0], features[-1])
-
     remembered = version.remembered.initial_classes
+    unknown = [shot for shots in lacking if tuple(shots) not in remembered for shot in shots]
+    fresh = with_intact(store, project.id, unknown, partial(_weigh, version)) or {}
     classes = {}
-    for shots in lacking:
-        if weights := remembered.get(tuple(shots)) or with_intact(store, project.id, shots, weigh):
+    for shots in filter(None, lacking):
+        if weights := remembered.get(tuple(shots)) or fresh.get(shots[0].group):
             classes[tuple(shots)] = weights
     remembered.clear()
     remembered.update(classes)
     return list(classes.values())
+
+
+def _weigh(version: LoadedVersion, shots: list[Shot]) -> dict[str, ClassWeights]:
+    """By class. The shots of all classes go through the network together, which keeps every core busy."""
+    features = version.features_of(shots)
+    rows = {shot: row for row, shot in enumerate(shots)}
+    classes = {}
+    for group, own_shots in group_shots(shots).items():
+        own_rows = [rows[shot] for shot in own_shots]
+        classes[group] = initial_class(version.novel, own_shots, features[0][own_rows], features[-1][own_rows])
+    return classes

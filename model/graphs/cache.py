@@ -16,7 +16,7 @@ from geoshot.model.graphs.sessions import RUNTIME_VERSION, Device
 Precision = Literal["int8", "fp16", "fp32"]
 
 # Raise this when a change to the export makes cached graphs wrong.
-_GRAPH_VERSION = 2
+_GRAPH_VERSION = 3
 
 
 class Report(BaseModel):

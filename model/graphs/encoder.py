@@ -99,7 +99,7 @@ class Encoder:
         by_batch = []
         done = 0
         for batch in itertools.batched(self.encode(shots), _FEATURES_AT_ONCE):
-            activations = np.stack(batch, dtype=np.float32)  # Widened once, for all the tops.
+            activations = np.stack(batch)
             by_batch.append([self.runtime.top_features(activations, top) for top in tops])
             done += len(batch)
             if on_progress:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from geoshot.model.graphs.cache import Graphs, Precision, Report, graph_folder, read_graphs, write_graphs
 from geoshot.model.graphs.fusion import fuse_attention
-from geoshot.model.graphs.precision import to_fp16, to_int8
+from geoshot.model.graphs.precision import to_fp16, to_int8, with_fp16_result
 from geoshot.model.graphs.sessions import Device, open_trunk
 from geoshot.model.images import Pixels
 from geoshot.model.networks.backbones import Network
@@ -34,8 +34,8 @@ def export_trunk(network: Network) -> bytes:
 def export_top(network: Network, activations: Tensor) -> tuple[bytes, list[str]]:
     """A graph with no weights of its own, and their names: each session is given the base's or a version's."""
     top = copy.deepcopy(network.top)
-    top.forward = top.explain  # type: ignore[assignment]
-    model = _translate(top, activations, "activations", ["features", "map"])
+    top.forward = lambda halves: top.explain(halves.float())  # type: ignore[assignment]
+    model = _translate(top, activations.half(), "activations", ["features", "map"])
     graph = model.graph
 
     # The weights pass for inputs while the optimiser runs. It would fold constants into others, and merge equal ones.
@@ -86,7 +86,7 @@ def build_graphs(network: Network, folder: Path, device: Device, precision: Prec
 
     top, names = export_top(network, network.trunk(_blank_images(network)))
     report = Report(precision=precision, agreement=agreement, image_size=size, top_weights=names)
-    return write_graphs(folder, trunk, top, report)
+    return write_graphs(folder, with_fp16_result(trunk), top, report)
 
 
 def _agreement(network: Network, trunk: bytes, device: Device, probes: Pixels) -> float:

@@ -20,6 +20,18 @@ def to_fp16(graph: bytes) -> bytes:
     return converted
 
 
+def with_fp16_result(graph: bytes) -> bytes:
+    """Activations are cached in fp16, and a photo must score the same whether or not they come from the cache."""
+    model = onnx.load_from_string(graph)
+    [result] = model.graph.output
+    [last] = [node for node in model.graph.node if result.name in node.output]
+    last.output[0] = "unrounded"
+    model.graph.node.append(helper.make_node("Cast", ["unrounded"], [result.name], to=onnx.TensorProto.FLOAT16))
+    result.type.tensor_type.elem_type = onnx.TensorProto.FLOAT16
+    rounding: bytes = model.SerializeToString()
+    return rounding
+
+
 def to_int8(graph: bytes, probes: Pixels) -> bytes:
     """Quantises the matrix products of a network that does its work in those (ViT, ConvNeXt), else its convolutions."""
     model = onnx.load_from_string(graph)

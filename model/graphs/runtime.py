@@ -3,10 +3,8 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from itertools import batched
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from geoshot.model.base import Arrays, with_sides
 from geoshot.model.graphs.cache import Graphs
@@ -51,10 +49,6 @@ class Runtime:
     def features(self, pixels: Pixels, tops: Sequence[Session], alone: bool = False) -> list[Floats]:
         """Unit features [N, D] by each top, for up to `max_batch` images. A run that is `alone` takes all cores."""
         activations = self._run_trunk(pixels, alone)
-        if self.device == "cpu":
-            # Rounded as the cache rounds them, so that a photo scores the same in a report as in a prediction.
-            # A GPU computes them in that precision already.
-            activations = as_value(activations.numpy().astype(np.float16).astype(np.float32))
         by_top = [_run(top, activations, "features", "cpu").numpy() for top in tops]
         return [unit(features[: len(pixels)]) for features in by_top]
 
@@ -68,18 +62,18 @@ class Runtime:
         """The activations of each image, in order and in the form that is cached."""
         batches = (np.stack(batch) for batch in batched(images, self.max_batch))
         for activations in pool.map(self._activations, batches):
-            yield from activations.astype(np.float16)
+            yield from activations
 
-    def top_features(self, activations: NDArray[Any], top: Session) -> Floats:
+    def top_features(self, activations: Halves, top: Session) -> Floats:
         """Unit features [N, D] of cached activations."""
         starts = range(0, len(activations), _TOP_BATCH)
-        batches = (np.asarray(activations[start : start + _TOP_BATCH], np.float32) for start in starts)
+        batches = (activations[start : start + _TOP_BATCH] for start in starts)
         by_batch = [top.run(["features"], {"activations": batch})[0] for batch in batches]
         features: Floats = unit(np.concatenate(by_batch))
         return features
 
-    def _activations(self, pixels: Pixels) -> Floats:
-        activations: Floats = self._run_trunk(pixels, alone=False).numpy()[: len(pixels)]
+    def _activations(self, pixels: Pixels) -> Halves:
+        activations: Halves = self._run_trunk(pixels, alone=False).numpy()[: len(pixels)]
         return activations
 
     def _run_trunk(self, pixels: Pixels, alone: bool) -> Value:

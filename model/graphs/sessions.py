@@ -50,6 +50,7 @@ def open_trunk(graph: bytes, device: Device, threads: int) -> Session:
         options.add_free_dimension_override_by_name("batch", 1)
     with gpu_errors(device):
         session = _open(graph, options, device)
+        session._model_bytes = None  # It would keep another copy of the weights, in case its providers are changed.
         if device == "cuda":  # Much of what can fail there does so only in a run.
             image_shape = session.get_inputs()[0].shape[1:]
             session.run(None, {"pixels": np.zeros((1, *image_shape), np.uint8)})
@@ -59,6 +60,8 @@ def open_trunk(graph: bytes, device: Device, threads: int) -> Session:
 def open_top(graph: bytes, device: Device, weights: dict[str, NDArray[Any]]) -> Session:
     options = _options(1)
     options.enable_cpu_mem_arena = False  # An arena for each version would keep its largest batch for good.
+    # A packed copy of the weights would double the memory of each version, and gain next to nothing for one image.
+    options.add_session_config_entry("session.disable_prepacking", "1")
     values = [as_value(array) for array in weights.values()]
     options.add_external_initializers(list(weights), values)
     with gpu_errors(device):

@@ -74,14 +74,14 @@ def operators(graph):
 @torch.no_grad()
 def test_a_top_agrees_with_torch_for_weights_supplied_later(name):
     network = network_named(name)
-    activations = activations_of(name)
+    activations = activations_of(name).half()
     graph, weight_names = export_top(network, activations[:2])
     tuned = copy.deepcopy(network.top)
     torch.manual_seed(0)
     for weight_name, weight in tuned.state_dict().items():
         if weight.is_floating_point() and "running_var" not in weight_name:
             weight += 0.01 * torch.randn_like(weight)
-    expected = unit(tuned(activations)).numpy()
+    expected = unit(tuned(activations.float())).numpy()
     assert np.abs(expected - in_torch(name)).max() > 1e-3
 
     weights = arrays_of(tuned)
