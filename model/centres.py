@@ -18,5 +18,7 @@ def class_sums(rows: Any, labels: Any, classes: int | None = None) -> Any:
     if not isinstance(rows, np.ndarray):
         return rows.new_zeros(shape).index_add(0, labels, rows)
     sums = np.zeros(shape, rows.dtype)
-    np.add.at(sums, labels, rows)
+    # np.add.at is quick only along one axis.
+    places = labels[:, None] * shape[1] + np.arange(shape[1])
+    np.add.at(sums.reshape(-1), places.reshape(-1), rows.reshape(-1))
     return sums

@@ -148,11 +148,15 @@ class VersionWeights:
 
 
 def rows_of[Table: (ClassWeights, ShotRecords)](table: Table, rows: Any) -> Table:
-    """`rows` is anything that indexes an array."""
+    """`rows` is anything that indexes an array. Tables are never changed, so a whole one needs no copy."""
+    if isinstance(rows, np.ndarray) and rows.dtype == np.bool_ and rows.all():
+        return table
     return type(table)(*(column[rows] for column in vars(table).values()))
 
 
 def joined[Table: (ClassWeights, ShotRecords)](*tables: Table) -> Table:
+    if len(tables) == 1:
+        return tables[0]
     columns = (np.concatenate([getattr(table, column.name) for table in tables]) for column in fields(tables[0]))
     return type(tables[0])(*columns)
 

@@ -73,7 +73,8 @@ class Runtime:
         return features
 
     def _activations(self, pixels: Pixels) -> Halves:
-        activations: Halves = self._run_trunk(pixels, alone=False).numpy()[: len(pixels)]
+        # A copy, since a view would hold on to the session's own memory, which only ever grows.
+        activations: Halves = self._run_trunk(pixels, alone=False).numpy()[: len(pixels)].copy()
         return activations
 
     def _run_trunk(self, pixels: Pixels, alone: bool) -> Value:

@@ -11,11 +11,14 @@ from geoshot.model.centres import class_centres, class_sums
 WcfcType = Literal[1, 2]
 
 _LOG_KNEE = 0.05
+_LEAST_LENGTH = 1e-12
 
 
 def cosines(features: Tensor, weights: Tensor) -> Tensor:
     """[N, D] against [C, D] gives [N, C]."""
-    return F.normalize(features, dim=-1) @ F.normalize(weights, dim=-1).T
+    # Dividing the result spares a normalised copy of the weights, which is costly with thousands of classes.
+    products = F.normalize(features, dim=-1) @ weights.T
+    return products / torch.linalg.vector_norm(weights, dim=-1).clamp(min=_LEAST_LENGTH)
 
 
 def cosine_softmax(features: Tensor, weights: Tensor, labels: Tensor, scale: Tensor | float) -> Tensor:
@@ -41,10 +44,16 @@ def wcfc(features: Tensor, weights: Tensor, labels: Tensor, kind: WcfcType = 2, 
     return total / is_first.sum() if mean else total
 
 
-def aws(novel_weights: Tensor, base_weights: Tensor, margin: float) -> Tensor:
-    """Eq. 6 and 7, angular weight separation. Zero once no pair is closer than the margin."""
-    u = torch.cat([cosines(base_weights, novel_weights), cosines(novel_weights, novel_weights)])
-    itself = torch.arange(len(u), device=u.device)[:, None] == torch.arange(len(base_weights), len(u), device=u.device)
+def aws(novel_weights: Tensor, base_weights: Tensor, margin: float, classes: Tensor | None = None) -> Tensor:
+    """Eq. 6 and 7, angular weight separation. Zero once no pair is closer than the margin.
+
+    With the numbers of some novel `classes`, only the pairs that start from one of those count.
+    """
+    all_classes = torch.arange(len(novel_weights), device=novel_weights.device)
+    classes = all_classes if classes is None else classes
+    own = novel_weights[classes]
+    u = torch.cat([cosines(own, novel_weights), cosines(own, base_weights)], 1)
+    itself = F.pad(classes[:, None] == all_classes, (0, len(base_weights)))
     too_close = (u > margin) & ~itself
     return (too_close * _minus_log(1 - u)).sum() / too_close.sum().clamp(min=1)
 

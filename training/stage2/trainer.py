@@ -119,12 +119,12 @@ class Stage2:
         """The three terms of Eq. 8, each with its factor. AWS keeps `weights` apart, and away from `others`."""
         tuning = self.tuning
         # Pairs grow with the square of the classes, so among many a step takes only some classes' pairs.
+        some = None
         if len(weights) > _AWS_CLASSES:
-            shuffled = weights[torch.randperm(len(weights), device=weights.device)]
-            weights = shuffled[:_AWS_CLASSES]
-            others = torch.cat([others, shuffled[_AWS_CLASSES:]])
+            some = torch.randperm(len(weights), device=weights.device)[:_AWS_CLASSES]
+        margin = _AWS_MARGIN if tuning.margin is None else tuning.margin
         return {
             "cross_entropy": tuning.cross_entropy * cross_entropy,
             "wcfc": tuning.wcfc * clustering,
-            "aws": tuning.aws * aws(weights, others, _AWS_MARGIN if tuning.margin is None else tuning.margin),
+            "aws": tuning.aws * aws(weights, others, margin, some),
         }
