@@ -1,5 +1,6 @@
 """Takes deleted shots out of a version, with no training."""
 
+import copy
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -25,7 +26,7 @@ def without_shots(weights: VersionWeights, shot_ids: Collection[str]) -> Version
 
     records = rows_of(weights.shots, ~is_erased)
     is_gone = ~np.isin(weights.classes.ids, records.groups)
-    classes = rows_of(weights.classes, ~is_gone)  # A copy, so its rows can be written below.
+    classes = copy.deepcopy(rows_of(weights.classes, ~is_gone))  # Its rows are written below.
     for row in np.flatnonzero(np.isin(classes.ids, weights.shots.groups[is_erased])):
         own = rows_of(records, records.groups == classes.ids[row])
         before = own.before.astype(np.float32)
