@@ -87,28 +87,37 @@ def report_time(title, work, repeats=5):
     print(f"  {title:34} {1000 * seconds:8.0f} ms")
 
 
-def serving(title, url, small, large, seconds):
-    """The lone medians of small and large photos, and their rates at 8 connections."""
-    predict_for(0.5, url, small, connections=2)  # Warms up.
-    medians = [predict_for(seconds / 2, url, images).median for images in (small, large)]
-    rates = [predict_for(seconds, url, images, connections=8).per_second for images in (small, large)]
-    print(f"{title:38} small {medians[0]:7.1f} ms {rates[0]:6.1f}/s   12 MP {medians[1]:7.1f} ms {rates[1]:6.1f}/s")
-    return medians, rates
+def serving(urls, small, large, seconds):
+    """For each server: the lone medians of small and large photos, and their rates at 8 connections.
+
+    The servers take turns at each figure, so that a change in the machine's speed affects them alike.
+    """
+    for url in urls:
+        predict_for(0.5, url, small, connections=2)  # Warms up.
+    medians = [[predict_for(seconds / 2, url, images).median for url in urls] for images in (small, large)]
+    rates = [[predict_for(seconds, url, images, 8).per_second for url in urls] for images in (small, large)]
+    return np.transpose([medians[0], rates[0], medians[1], rates[1]])
 
 
-def against_peers(ours, small, large, options, scratch):
-    results = []
+def print_figures(title, figures):
+    print("{:38} small {:7.1f} ms {:6.1f}/s   12 MP {:7.1f} ms {:6.1f}/s".format(title, *figures))
+
+
+def against_peers(server, small, large, options, scratch):
+    turns = []
     # Without the hardware for it, bf16 is many times as slow as fp32.
     has_bf16 = options.device == "cuda" or torch.cpu.get_capabilities().get("avx512_bf16")
     for setup in [setup for setup in PEERS if has_bf16 or setup[0] != "bf16"]:
         with Peer(setup, options, scratch) as peer:
-            title = "LitServe {}, {} workers, batch {}".format(*setup)
-            results.append(serving(title, peer.wait().url, small, large, options.seconds))
-    our_medians, our_rates = ours
-    peer_medians, peer_rates = zip(*results, strict=True)
-    sooner = np.min(peer_medians, 0) / our_medians
-    more = our_rates / np.max(peer_rates, 0)
-    print(f"Against the best: small {sooner[0]:.2f} x, {more[0]:.2f} x   12 MP {sooner[1]:.2f} x, {more[1]:.2f} x")
+            turns.append(serving([server.url, peer.wait().url], small, large, options.seconds))
+        print_figures("LitServe {}, {} workers, batch {}".format(*setup), turns[-1][1])
+        print_figures("  geoshot beside it", turns[-1][0])
+    ours, theirs = np.swapaxes(turns, 0, 1)
+    leads = np.where([True, False, True, False], theirs / ours, ours / theirs)
+    closest = (leads.argmin(0), range(4))
+    print_figures("LitServe's best", theirs[closest])
+    print_figures("  geoshot beside it", ours[closest])
+    print("Against the best: small {:.2f} x, {:.2f} x   12 MP {:.2f} x, {:.2f} x".format(*leads[closest]))
 
 
 def enrolling(server, classes, title):
@@ -191,15 +200,15 @@ def at_scale(server, classes, small):
 
 
 def soak(server, small, shots, rounds):
-    """Resident memory of the API process, after each round of 1,000 predictions and 10 versions."""
+    """Resident memory of the API process, after each round of 200 predictions and 10 versions of a second project."""
+    server.http.post("/projects", json={"name": "soak"}).raise_for_status()
+    project = f"{server.url}/projects/soak"
     for number in range(1, rounds + 1):
-        predict_for(3600, server.url, small, connections=8, most=1000)
+        predict_for(3600, project, small, connections=8, most=200)
         for shot in shots:
-            posted = post_shots(server, "soak", [shot])
-            finish(server, posted["job"])
-            server.http.delete(f"/shots/{posted['shots'][0]['id']}?wait=true").raise_for_status()
-        version = server.http.get("/versions?limit=1").json()["items"][0]["number"]
-        print(f"  {number * 1000} predictions, version {version}: {megabytes(server):.0f} MB")
+            posted = server.http.post(f"{project}/classes/one/shots?wait=true", content=shot).raise_for_status().json()
+            server.http.delete(f"{project}/shots/{posted['shots'][0]['id']}?wait=true").raise_for_status()
+        print(f"  {number * 200} predictions and {number * 10} versions: {megabytes(server):.0f} MB")
 
 
 def read_options():
@@ -231,7 +240,9 @@ def main(options, scratch):
 
     with started("Restart", scratch, options) as server:
         server.http.post("/jobs?wait=true").raise_for_status()  # The worker has finished starting.
-        ours = serving("geoshot", server.url, small, large, options.seconds)
+        print_figures("geoshot", *serving([server.url], small, large, options.seconds))
+        if "peer" in options.parts:
+            against_peers(server, small, large, options, scratch)
         if "enrol" in options.parts:
             enrolling(server, classes[20:23], "with 20 classes")
             while_training(server, small, classes[30:33])
@@ -239,12 +250,9 @@ def main(options, scratch):
             formats(server, small, large)
         if "soak" in options.parts:
             soak(server, small, classes[0][:5], options.rounds)
+        print(f"Resident memory of the API: {megabytes(server):.0f} MB")
         if "scale" in options.parts:
             at_scale(server, classes, small)
-        print(f"Resident memory of the API: {megabytes(server):.0f} MB")
-
-    if "peer" in options.parts:
-        against_peers(ours, small, large, options, scratch)
 
 
 if __name__ == "__main__":
