@@ -1,6 +1,6 @@
 """Every feature through every interface, on catalogues of different sizes. Settings are the defaults.
 
-usage: python benchmarks/catalogue.py PHOTOS [--products 300 3000] [--backbone NAME]
+usage: python benchmarks/catalogue.py PHOTOS [--products 30 3000] [--backbone NAME]
 
 PHOTOS holds JPEGs at any depth. Each product gets one of them as its pack shot, and one in ten another as a test photo.
 Run it on a quiet machine. It needs Chromium.
@@ -171,7 +171,7 @@ def measure(table, photos, products, settings, scratch):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("photos", type=Path)
-    parser.add_argument("--products", type=int, nargs="+", default=[300, 3000])
+    parser.add_argument("--products", type=int, nargs="+", default=[30, 3000])
     parser.add_argument("--backbone", default="siglip2-b")
     options = parser.parse_args()
 

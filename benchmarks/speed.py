@@ -78,7 +78,12 @@ def finish(server, job):
     assert latest()["status"] == "succeeded", latest()
 
 
+def class_count(server):
+    return server.http.get("/classes?kind=novel").json()["total"]
+
+
 def megabytes(server):
+    time.sleep(6)  # The server gives freed memory back every five seconds.
     return psutil.Process(server.process.pid).memory_info().rss / 1e6
 
 
@@ -113,11 +118,12 @@ def against_peers(server, small, large, options, scratch):
         print_figures("LitServe {}, {} workers, batch {}".format(*setup), turns[-1][1])
         print_figures("  geoshot beside it", turns[-1][0])
     ours, theirs = np.swapaxes(turns, 0, 1)
-    leads = np.where([True, False, True, False], theirs / ours, ours / theirs)
-    closest = (leads.argmin(0), range(4))
-    print_figures("LitServe's best", theirs[closest])
-    print_figures("  geoshot beside it", ours[closest])
-    print("Against the best: small {:.2f} x, {:.2f} x   12 MP {:.2f} x, {:.2f} x".format(*leads[closest]))
+    is_time = np.array([True, False, True, False])
+    leads = np.where(is_time, theirs / ours, ours / theirs)
+    best = (np.where(is_time, theirs, -theirs).argmin(0), range(4))
+    print_figures("LitServe's best", theirs[best])
+    print_figures("  geoshot beside it", ours[best])
+    print("Against the best: small {:.2f} x, {:.2f} x   12 MP {:.2f} x, {:.2f} x".format(*leads[best]))
 
 
 def enrolling(server, classes, title):
@@ -184,7 +190,7 @@ def at_scale(server, classes, small):
     photos = [photo for own in classes[:20] for photo in own[:5]]
     file = io.BytesIO()
     with zipfile.ZipFile(file, "w") as archive:
-        for number in range(10_000):
+        for number in range(10_000 - class_count(server)):
             archive.writestr(f"item{number}/0.jpg", photos[number % len(photos)])
     job = server.http.post("/import", content=file.getvalue()).raise_for_status().json()["job"]
     server.http.post(f"/jobs/{job['id']}/cancel").raise_for_status()
@@ -195,8 +201,7 @@ def at_scale(server, classes, small):
     server.http.post(f"{control}/classes/one/shots?wait=true", content=small[0]).raise_for_status()
     turns = [[predict_for(1, url, small).median for url in (control, server.url)] for _ in range(10)]
     one, many = np.median(turns, 0)
-    count = server.http.get("/classes?kind=novel").json()["total"]
-    print(f"Median prediction: {one:.1f} ms with 1 class, {many:.1f} ms with {count:,}")
+    print(f"Median prediction: {one:.1f} ms with 1 class, {many:.1f} ms with {class_count(server):,}")
 
 
 def soak(server, small, shots, rounds):
