@@ -16,9 +16,9 @@ _NEAREST_SHOTS = 6
 PICTURE_SIZE = 768
 
 
-def explain(snapshot: Snapshot, pixels: Pixels, picture: Image.Image, top_k: int) -> dict[str, Any]:
+def explain(snapshot: Snapshot, pixels: Pixels, picture: Image.Image, top_k: int, alone: bool) -> dict[str, Any]:
     """The heat map comes from the winning stream's top: its attention, or for a CNN a class activation map."""
-    by_top = snapshot.base.runtime.explain(pixels, snapshot.version.tops)
+    by_top = snapshot.base.runtime.explain(pixels, snapshot.version.tops, alone)
     ranked = snapshot.rank([features for features, _ in by_top], "both", top_k)
     column = ranked[0][0] if ranked else None
     novel_won = column is not None and column >= len(snapshot.base.labels)

@@ -36,6 +36,11 @@ class Predictor:
         self._images_at_once = CUDA_BATCHES[-1] if self._batcher else cores
         self._images_under_way = 0
 
+    @property
+    def has_one_image(self) -> bool:
+        """That image may then take all cores. Any thread may ask."""
+        return self._images_under_way == 1
+
     async def features(
         self, version: LoadedVersion, uploads: Sequence[Upload], abandoned: Abandoned
     ) -> list[Features | InputError]:
@@ -123,7 +128,7 @@ class Predictor:
         return asyncio.wrap_future(in_lane(self._settings, upload, decode_and_work))
 
     def _run_network(self, version: LoadedVersion, images: list[Pixels], shares_cores: bool = False) -> list[Features]:
-        alone = self._images_under_way == 1 and not shares_cores
+        alone = self.has_one_image and not shares_cores
         with self._metrics.timed("network"):
             by_top = version.base.runtime.features(np.stack(images), version.tops, alone)
         return [list(features) for features in zip(*by_top, strict=True)]

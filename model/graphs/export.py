@@ -34,7 +34,7 @@ def export_trunk(network: Network) -> bytes:
 def export_top(network: Network, activations: Tensor) -> tuple[bytes, list[str]]:
     """A graph with no weights of its own, and their names: each session is given the base's or a version's."""
     top = copy.deepcopy(network.top)
-    top.forward = lambda halves: top.explain(halves.float())  # type: ignore[assignment]
+    top.forward = lambda halves: top.explain(halves.float())  # type: ignore[assignment, return-value]
     model = _translate(top, activations.half(), "activations", ["features", "map"])
     graph = model.graph
 

@@ -52,9 +52,9 @@ class Runtime:
         by_top = [_run(top, activations, "features", "cpu").numpy() for top in tops]
         return [unit(features[: len(pixels)]) for features in by_top]
 
-    def explain(self, pixels: Pixels, tops: Sequence[Session]) -> list[tuple[Floats, Floats]]:
+    def explain(self, pixels: Pixels, tops: Sequence[Session], alone: bool = False) -> list[tuple[Floats, Floats]]:
         """For one image and each top: the unit features [D], and the map of `Top.explain`."""
-        feed = {"activations": self._activations(pixels[None])}
+        feed = {"activations": self._activations(pixels[None], alone)}
         by_top = [top.run(["features", "map"], feed) for top in tops]
         return [(unit(features[0]), places[0]) for features, places in by_top]
 
@@ -72,9 +72,9 @@ class Runtime:
         features: Floats = unit(np.concatenate(by_batch))
         return features
 
-    def _activations(self, pixels: Pixels) -> Halves:
+    def _activations(self, pixels: Pixels, alone: bool = False) -> Halves:
         # A copy, since a view would hold on to the session's own memory, which only ever grows.
-        activations: Halves = self._run_trunk(pixels, alone=False).numpy()[: len(pixels)].copy()
+        activations: Halves = self._run_trunk(pixels, alone).numpy()[: len(pixels)].copy()
         return activations
 
     def _run_trunk(self, pixels: Pixels, alone: bool) -> Value:

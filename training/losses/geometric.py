@@ -18,7 +18,8 @@ def cosines(features: Tensor, weights: Tensor) -> Tensor:
     """[N, D] against [C, D] gives [N, C]."""
     # Dividing the result spares a normalised copy of the weights, which is costly with thousands of classes.
     products = F.normalize(features, dim=-1) @ weights.T
-    return products / torch.linalg.vector_norm(weights, dim=-1).clamp(min=_LEAST_LENGTH)
+    lengths: Tensor = torch.linalg.vector_norm(weights, dim=-1)
+    return products / lengths.clamp(min=_LEAST_LENGTH)
 
 
 def cosine_softmax(features: Tensor, weights: Tensor, labels: Tensor, scale: Tensor | float) -> Tensor:

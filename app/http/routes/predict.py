@@ -76,7 +76,8 @@ async def explain(context: MayEnrol, top_k: TopK = TOP_K) -> Response:
     def explained(pixels: Pixels, file: bytes) -> dict[str, Any]:
         width, height = upright_size(file)
         picture = open_thumbnail(file, explanations.PICTURE_SIZE)
-        return explanations.explain(snapshot, pixels, picture, top_k) | {"width": width, "height": height}
+        explanation = explanations.explain(snapshot, pixels, picture, top_k, predictor.has_one_image)
+        return explanation | {"width": width, "height": height}
 
     explain_upload = partial(predictor.with_pixels, snapshot.version, work=explained)
     async with uploads_of(context) as uploads:

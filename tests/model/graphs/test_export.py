@@ -2,6 +2,7 @@
 
 import copy
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import numpy as np
@@ -100,6 +101,14 @@ def test_a_trunk_serves_in_int8_agrees_with_torch_and_gives_a_map(name, grid, ca
     np.testing.assert_allclose(one_by_one(name, runtime, top, alone=True), features, atol=1e-5)
     [(_, where)] = runtime.explain(photos_for(name)[0], [top])
     assert where.shape[:2] == (grid, grid)
+
+
+def test_a_photo_has_the_same_features_from_its_cached_activations(cache_dir):
+    runtime, top = opened("test_vit", graphs_of(network_named("test_vit"), cache_dir, "cpu"))
+    with ThreadPoolExecutor(2) as pool:
+        cached = np.stack(list(runtime.encode(list(photos_for("test_vit")), pool)))
+    assert cached.dtype == np.float16
+    np.testing.assert_allclose(runtime.top_features(cached, top), one_by_one("test_vit", runtime, top), atol=2e-6)
 
 
 def test_int8_is_dropped_where_it_disagrees(tmp_path, monkeypatch):

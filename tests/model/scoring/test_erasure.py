@@ -50,6 +50,12 @@ def test_the_classes_are_as_if_the_erased_shots_had_never_been_posted():
     assert whole.to_bytes() == version_of(SHOTS).to_bytes()
 
 
+def test_erasing_a_part_of_a_class_leaves_the_given_version_as_it_was():
+    whole = version_of(SHOTS)
+    assert without_shots(whole, ["oat0"]).classes.shots.tolist() == [2, 3, 3, 1]
+    assert whole.to_bytes() == version_of(SHOTS).to_bytes()
+
+
 def test_a_version_without_the_shots_stays_and_one_of_nothing_else_becomes_empty():
     whole = version_of(SHOTS)
     assert without_shots(whole, ["another"]) is whole

@@ -40,6 +40,13 @@ def test_aws_by_hand():
     assert aws(novel[1:], AXES, 0.7).item() == pytest.approx(-log(0.2), rel=1e-5)
 
 
+def test_aws_of_some_classes_counts_their_pairs_with_all_others():
+    # The second class has 0.8 with the base and 0.6 with the third. The first has 0.8 with the third.
+    novel = T([[0.0, 1, 0], [1, 0, 0], [3, 4, 0]])
+    base = T([[4.0, 0, 3]])
+    assert aws(novel, base, 0.5, T([1])).item() == pytest.approx((-log(0.2) - log(0.4)) / 2, rel=1e-5)
+
+
 def test_aws_is_off_once_no_pair_passes_the_margin():
     assert aws(T([[3.0, 4]]), AXES, 0.81).item() == 0
 
