@@ -37,6 +37,20 @@ class Classifier:
     rate: float = 0.0
 
 
+class _Scale:
+    """s of Eq. 1 while it learns. It moves far more quickly `by_logarithm`, which suits a short run.
+
+    In a long run that would let it grow into the thousands, and WCFC could then squeeze all classes into one direction.
+    """
+
+    def __init__(self, start: Tensor, by_logarithm: bool) -> None:
+        self.parameter = nn.Parameter(start.log() if by_logarithm else start)
+        self._by_logarithm = by_logarithm
+
+    def value(self) -> Tensor:
+        return self.parameter.exp() if self._by_logarithm else self.parameter
+
+
 @dataclass(frozen=True)
 class Stage1:
     """`top` is the one to start from, and is never changed.
@@ -78,7 +92,7 @@ class Stage1:
             return start
         top = copy.deepcopy(start.top)
         weights = nn.Parameter(start.weights.clone())
-        log_scale = nn.Parameter(weights.new_tensor(start.scale).log())
+        scale = _Scale(weights.new_tensor(start.scale), by_logarithm=not self.published)
         torch.manual_seed(self.seed)
         draw_batches = balanced_batches if self.loss.metric_terms else batches
         all_batches = draw_batches(train.labels, BATCH, steps * self.processes.size)
@@ -89,16 +103,16 @@ class Stage1:
             torch.manual_seed(hash((self.seed, number)))
             batch = train.where(all_batches[number])
             features = run_top(top, self.activations.for_training(batch.rows, self.published))
-            return self.loss.terms(features, weights, batch.labels, log_scale.exp(), self.published)
+            return self.loss.terms(features, weights, batch.labels, scale.value(), self.published)
 
         def report(done: float, _losses: object) -> None:
             self.progress(phase, done, 1)
 
         checkpoint = self.checkpoints.of(phase) if self.checkpoints else None
-        optimise(top, [weights, log_scale], losses, steps, self._rates(rate), report, self.processes, checkpoint)
+        optimise(top, [weights, scale.parameter], losses, steps, self._rates(rate), report, self.processes, checkpoint)
         # A run that resumes after its last step has drawn nothing, and must go on as one that has.
         torch.manual_seed(self.seed)
-        return Classifier(top, F.normalize(weights.detach(), dim=1), log_scale.exp().item(), rate)
+        return Classifier(top, F.normalize(weights.detach(), dim=1), scale.value().item(), rate)
 
     def accuracy(self, classifier: Classifier, asked: Rows) -> float:
         answers = cosines(self.activations.features(classifier.top, asked.rows), classifier.weights).argmax(1)

@@ -53,6 +53,14 @@ def test_training_learns_what_class_means_cannot_and_learns_the_scale(wcfc_type)
     assert trained.scale > 1.05 * start.scale
 
 
+def test_the_published_method_learns_the_scale_itself_and_not_its_logarithm():
+    stage, train, _ = clusters(6)
+    start = stage.class_means(train, whitened=False)
+    trained = replace(stage, published=True).fit(start, train, 3e-3, 200)
+    # Adam moves a number by about its rate in a step, and the rate averages half of 1e-3.
+    assert 0.01 < abs(trained.scale - start.scale) < 0.2
+
+
 def test_wcfc_draws_each_weight_to_the_centre_of_its_class():
     stage, train, _ = clusters(6)
 
