@@ -118,9 +118,10 @@ def against_peers(server, small, large, options, scratch):
         print_figures("LitServe {}, {} workers, batch {}".format(*setup), turns[-1][1])
         print_figures("  geoshot beside it", turns[-1][0])
     ours, theirs = np.swapaxes(turns, 0, 1)
-    is_time = np.array([True, False, True, False])
+    is_time = [True, False, True, False]
     leads = np.where(is_time, theirs / ours, ours / theirs)
-    best = (np.where(is_time, theirs, -theirs).argmin(0), range(4))
+    # By our smallest lead. By its own figure, a slow set-up could pass for the best while the machine is quick.
+    best = (leads.argmin(0), range(4))
     print_figures("LitServe's best", theirs[best])
     print_figures("  geoshot beside it", ours[best])
     print("Against the best: small {:.2f} x, {:.2f} x   12 MP {:.2f} x, {:.2f} x".format(*leads[best]))
