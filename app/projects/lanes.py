@@ -28,26 +28,29 @@ def in_lane[Result](settings: Settings, upload: Upload, work: Callable[[bytes], 
     """
     future: Future[Result] = Future()
     future.set_running_or_notify_cancel()  # From now on a caller cannot cancel it, so it can always be given a result.
-
-    def attempt(lane: Lane) -> None:
-        try:
-            data = upload.read()
-            needed = _lane_of(settings, data, upload.boxes)
-            if needed > lane:
-                _THREADS[needed].submit(attempt, needed)
-            else:
-                future.set_result(work(data))
-        except Exception as error:
-            future.set_exception(error)
-
     first = Lane.of(WORK_PER_FILE_BYTE * upload.size)
-    _THREADS[first].submit(attempt, first)
+    _THREADS[first].submit(_attempt, first, settings, upload, work, future)
     return future
 
 
 def in_small_lane[Result](work: Callable[[], Result]) -> Future[Result]:
     """For work on pixels that are decoded already, which takes its turn with the small pictures."""
     return _THREADS[Lane.SMALL].submit(work)
+
+
+def _attempt[Result](
+    lane: Lane, settings: Settings, upload: Upload, work: Callable[[bytes], Result], future: Future[Result]
+) -> None:
+    """Not a closure: one that names itself is a cycle, and would keep an old version in memory through `work`."""
+    try:
+        data = upload.read()
+        needed = _lane_of(settings, data, upload.boxes)
+        if needed > lane:
+            _THREADS[needed].submit(_attempt, needed, settings, upload, work, future)
+        else:
+            future.set_result(work(data))
+    except Exception as error:
+        future.set_exception(error)
 
 
 def _lane_of(settings: Settings, data: bytes, boxes: Sequence[Box]) -> Lane:
