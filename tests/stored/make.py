@@ -62,25 +62,31 @@ def train_base(scratch, out):
 
 
 def fill(server):
-    """Something of every kind in `default`, with one trained version."""
+    """Something of every kind in `default`, with a trained version that serves and a later one that was rolled back."""
     api = server.api
     with server.paused_worker():
         for name, colour in NOVEL_COLOURS.items():
             api.enrol(name, drawings(colour, 3), wait=False)
+        api.post(f"{class_path('AC/DC')}/shots?box=0,20,150,160", content=drawing("lime", 3)).raise_for_status()
         job = api.post("/negatives", files=as_files(drawings("black", 1))).json()["job"]
     api.finished(job)
+    api.enrol("牛奶", [drawing("white", 4)])
+    api.post("/versions/1/activate").raise_for_status()  # That holds the shot.
+    api.patch(class_path("牛奶"), json={"metadata": {"sku": "0042", "price": 1.95}}).raise_for_status()
+    api.post(f"{class_path('AC/DC')}/tests", content=drawing("lime", 5)).raise_for_status()
+    api.post("/tests", content=drawing("purple", 0)).raise_for_status()
     api.post("/keys", json={"scope": "predict", "name": "till"}).raise_for_status()
     api.patch("/projects/default", json={"review": True, "threshold": 0.25}).raise_for_status()
     api.predict([drawing("yellow", 0)], threshold=1)
     eventually(lambda: api.items("/review"))
-    api.patch("/projects/default", json={"review": False}).raise_for_status()
+    api.patch("/projects/default", json={"review": False, "threshold": None, "max_error": 0.5}).raise_for_status()
 
 
 def record(api, root):
     (root / "export.zip").write_bytes(api.get("/export").raise_for_status().content)
     # Not /jobs: one that has ended is removed after 90 days.
     paths = ["/projects/default", "/classes", "/negatives", "/versions", "/versions/1", "/keys", "/review"]
-    paths += [f"{class_path(name)}/shots" for name in NOVEL_COLOURS]
+    paths += ["/tests", "/shots?held=true", *(f"{class_path(name)}/shots" for name in NOVEL_COLOURS)]
 
     def stored_only(fields):
         return {name: value for name, value in fields.items() if name not in DERIVED}
@@ -109,7 +115,7 @@ def leave_a_queued_job(server, root):
 def strip(data):
     for name in ("cache", "tmp"):
         shutil.rmtree(data / name)
-    for name in ("admin-key", "url"):
+    for name in ("admin-key", "url", "reserve"):
         (data / name).unlink()
     with closing(sqlite3.connect(data / "geoshot.db")) as database, database:
         database.execute("UPDATE keys SET digest = ?", [_digest(KNOWN_KEY)])

@@ -30,7 +30,7 @@ def originals(export):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("release", ["0.1.0"])
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
 def test_a_data_folder_a_base_and_an_export_of_a_release_open_whole(release, tmp_path, monkeypatch):
     # The folder has no cache, so this also shows that graphs are built again with no network.
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
