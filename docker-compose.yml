@@ -63,7 +63,7 @@ services:
   worker:
     <<: *geoshot
     command: [worker]
-    cpu_shares: 340 # While predictions want every core, training gets about a quarter of the time.
+    cpu_shares: 420 # While predictions want every core, training gets about three tenths of the time.
     healthcheck:
       test: [CMD, python, -m, geoshot.app.healthcheck, worker]
       interval: 10s

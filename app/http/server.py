@@ -38,6 +38,7 @@ def serve(settings: Settings) -> None:
         try:
             if settings.worker:
                 supervisor.start()
+            memory.keep_no_large_blocks()
             services = Services.start(store)
             _start_chores(services)
             config = uvicorn.Config(

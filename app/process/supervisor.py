@@ -9,8 +9,8 @@ from geoshot.app.settings import Settings
 
 logger = logging.getLogger(__name__)
 
-# While predictions want every core, Linux gives a worker of this priority a quarter of the time.
-_NICENESS = 5
+# While predictions want every core, Linux gives a worker of this priority three tenths of the time.
+_NICENESS = 4
 
 
 class Supervisor:
