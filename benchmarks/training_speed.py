@@ -42,15 +42,7 @@ def main(device):
         with torch.no_grad():
             activations = Activations(trunk(images).half().cpu().numpy(), VIEWS, device)
         shots = Examples(activations, labels, activations.features(top))
-        stage = Stage2(
-            base_weights,
-            12,
-            shots,
-            torch.ones(VIEWS, device=device),
-            None,
-            base_weights[:0],
-            torch.arange(1001, device=device),
-        )
+        stage = Stage2(base_weights, 12, shots, anchors=None, partners=torch.arange(1001, device=device))
         stage.fit(copy.deepcopy(top), shots.base_features.mean(0, keepdim=True), STEPS, None)
 
     def plain():
