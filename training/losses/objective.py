@@ -50,15 +50,14 @@ class LossSettings(_Strict):
     def metric_terms(self) -> list[str]:
         return [name for name in METRIC_TERMS if getattr(self, name).magnitude]
 
-    def terms(
-        self, features: Tensor, weights: Tensor, labels: Tensor, scale: Tensor, published: bool
-    ) -> dict[str, Tensor]:
+    def terms(self, features: Tensor, weights: Tensor, labels: Tensor, scale: Tensor) -> dict[str, Tensor]:
         """Each weighted term. The class weights serve as the centres of TCL and QCL."""
         terms = {}
         if self.cosine:
             terms["cosine"] = self.cosine * cosine_softmax(features, weights, labels, scale)
         if self.wcfc:
-            terms["wcfc"] = self.wcfc * wcfc(features, weights, labels, self.wcfc_type, mean=not published)
+            # Summed over a batch's dozens of classes, it would outweigh Eq. 1 and turn all features the same way.
+            terms["wcfc"] = self.wcfc * wcfc(features, weights, labels, self.wcfc_type, mean=True)
         if self.metric_terms:
             points = RADIUS * F.normalize(features, dim=1)
             centres = RADIUS * F.normalize(weights, dim=1)

@@ -92,7 +92,7 @@ class Stage1:
             return start
         top = copy.deepcopy(start.top)
         weights = nn.Parameter(start.weights.clone())
-        scale = _Scale(weights.new_tensor(start.scale), by_logarithm=not self.published)
+        scale = _Scale(weights.new_tensor(start.scale), by_logarithm=not (self.published or self.from_scratch))
         torch.manual_seed(self.seed)
         draw_batches = balanced_batches if self.loss.metric_terms else batches
         all_batches = draw_batches(train.labels, BATCH, steps * self.processes.size)
@@ -103,7 +103,7 @@ class Stage1:
             torch.manual_seed(hash((self.seed, number)))
             batch = train.where(all_batches[number])
             features = run_top(top, self.activations.for_training(batch.rows, self.published))
-            return self.loss.terms(features, weights, batch.labels, scale.value(), self.published)
+            return self.loss.terms(features, weights, batch.labels, scale.value())
 
         def report(done: float, _losses: object) -> None:
             self.progress(phase, done, 1)

@@ -53,12 +53,20 @@ def test_training_learns_what_class_means_cannot_and_learns_the_scale(wcfc_type)
     assert trained.scale > 1.05 * start.scale
 
 
-def test_the_published_method_learns_the_scale_itself_and_not_its_logarithm():
+@pytest.mark.parametrize("kind", ["published", "from_scratch"])
+def test_a_long_run_learns_the_scale_itself_and_not_its_logarithm(kind):
     stage, train, _ = clusters(6)
     start = stage.class_means(train, whitened=False)
-    trained = replace(stage, published=True).fit(start, train, 3e-3, 200)
+    trained = replace(stage, **{kind: True}).fit(start, train, 1e-3, 200)
     # Adam moves a number by about its rate in a step, and the rate averages half of 1e-3.
     assert 0.01 < abs(trained.scale - start.scale) < 0.2
+
+
+def test_the_published_method_leaves_many_classes_apart():
+    stage, train, _ = clusters(40, two_sided=False)
+    stage = replace(stage, published=True, from_scratch=True)
+    weights = stage.fit(stage.initial_classifier(train), train, 1e-2, 300).weights
+    assert (weights @ weights.T).median() < 0.3
 
 
 def test_wcfc_draws_each_weight_to_the_centre_of_its_class():
