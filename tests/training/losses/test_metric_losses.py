@@ -67,7 +67,7 @@ def test_copies_of_a_photo_and_batches_without_pairs_keep_finite_gradients(label
     features = torch.ones(4, 3, requires_grad=True)
     weights = torch.ones(4, 3, requires_grad=True)
     every = LossSettings(**{name: {"magnitude": 1} for name in METRIC_TERMS})
-    terms = every.terms(features, weights, T(labels), T(9.0), False)
+    terms = every.terms(features, weights, T(labels), T(9.0))
     sum(terms.values()).backward()
     assert terms.keys() == {"cosine", "wcfc", *METRIC_TERMS}
     assert all(-1e-5 < term < 10 for term in terms.values())

@@ -62,11 +62,13 @@ def test_a_long_run_learns_the_scale_itself_and_not_its_logarithm(kind):
     assert 0.01 < abs(trained.scale - start.scale) < 0.2
 
 
-def test_the_published_method_leaves_many_classes_apart():
-    stage, train, _ = clusters(40, two_sided=False)
-    stage = replace(stage, published=True, from_scratch=True)
-    weights = stage.fit(stage.initial_classifier(train), train, 1e-2, 300).weights
-    assert (weights @ weights.T).median() < 0.3
+@pytest.mark.parametrize("classes", [2, 40])
+def test_wcfc_weighs_the_same_however_many_classes_a_batch_has(classes):
+    weights = torch.eye(classes, classes + 1)
+    features = 0.6 * weights
+    features[:, -1] = 0.8
+    terms = LossSettings().terms(features, weights, torch.arange(classes), torch.tensor(9.0))
+    assert terms["wcfc"].item() == pytest.approx(-np.log(0.6))
 
 
 def test_wcfc_draws_each_weight_to_the_centre_of_its_class():
