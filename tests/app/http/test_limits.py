@@ -132,11 +132,14 @@ def test_overload_gets_503_with_retry_after_and_passes(small):
 
 
 def test_a_class_too_many_is_refused_and_leaves_no_file(small):
+    stored = photo("coffee")
     for name in "aba":
-        small.api.enrol(name, [CAT], wait=False)
+        small.api.enrol(name, [stored], wait=False)
     answer = small.api.post("/classes/c/shots", files=as_files([photo("rocket")]))
     assert (answer.status_code, "GEOSHOT_MAX_CLASSES" in answer.text) == (422, True)
-    assert len(list((small.data_dir / "files" / "shots").iterdir())) == 2
+    # By content, since the folder may still hold a file of another test's project.
+    files = [file.read_bytes() for file in (small.data_dir / "files" / "shots").iterdir()]
+    assert (files.count(stored), files.count(photo("rocket"))) == (2, 0)
 
 
 @pytest.mark.parametrize(("sizes", "setting"), [([9] * 4, "IMPORT_IMAGES"), ([900_000] * 3, "IMPORT_MB")])

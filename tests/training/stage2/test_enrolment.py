@@ -52,7 +52,8 @@ def measure(opened, novel, enrolled, images):
 
 
 def same(first, second):
-    return all(np.array_equal(array, second.top[name]) for name, array in first.top.items())
+    """Up to rounding, which on some CPUs depends on which views were read together."""
+    return all(np.allclose(array, second.top[name], rtol=0, atol=1e-4) for name, array in first.top.items())
 
 
 def test_a_run_trains_a_copy_with_all_its_losses_and_keeps_the_base_classes(trained, shots):
