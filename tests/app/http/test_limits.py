@@ -137,9 +137,9 @@ def test_a_class_too_many_is_refused_and_leaves_no_file(small):
         small.api.enrol(name, [stored], wait=False)
     answer = small.api.post("/classes/c/shots", files=as_files([photo("rocket")]))
     assert (answer.status_code, "GEOSHOT_MAX_CLASSES" in answer.text) == (422, True)
-    # By content, since the folder may still hold a file of another test's project.
+    # The folder may still hold the cat of another test's project.
     files = [file.read_bytes() for file in (small.data_dir / "files" / "shots").iterdir()]
-    assert (files.count(stored), files.count(photo("rocket"))) == (2, 0)
+    assert [file for file in files if file != CAT] == [stored, stored]
 
 
 @pytest.mark.parametrize(("sizes", "setting"), [([9] * 4, "IMPORT_IMAGES"), ([900_000] * 3, "IMPORT_MB")])

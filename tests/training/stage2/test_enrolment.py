@@ -51,9 +51,8 @@ def measure(opened, novel, enrolled, images):
     return Photos(opened[0], opened[1].encoder, images).measure(novel, enrolled)
 
 
-def same(first, second):
-    """Up to rounding, which on some CPUs depends on which views were read together."""
-    return all(np.allclose(array, second.top[name], rtol=0, atol=1e-4) for name, array in first.top.items())
+def same(first, second, within=0):
+    return all(np.allclose(array, second.top[name], rtol=0, atol=within) for name, array in first.top.items())
 
 
 def test_a_run_trains_a_copy_with_all_its_losses_and_keeps_the_base_classes(trained, shots):
@@ -95,16 +94,17 @@ def test_a_version_depends_on_the_shots_and_not_on_how_they_came(no_base, shots)
     enroller, first = no_base[1], shots("brick", 5) + shots("coins", 4)
     before = enroller.enrol(first, None, Recipe()).novel
     more = enroller.enrol(first + shots("coins", 1, 4), before, Recipe()).novel
-    assert not same(more, before)
+    rounding = 1e-4  # On some CPUs it depends on which views were read together.
+    assert not same(more, before, rounding)
     assert same(more, enroller.enrol(first + shots("coins", 1, 4), None, Recipe()).novel)
-    assert same(enroller.enrol(first, more, Recipe()).novel, before)
+    assert same(enroller.enrol(first, more, Recipe()).novel, before, rounding)
 
 
 def test_the_published_method_goes_on_from_the_last_top_unless_a_shot_was_removed(no_base, shots):
     enroller, recipe, first = no_base[1], Recipe(method="published"), shots("brick", 2) + shots("coins", 2)
     more = enroller.enrol(first + shots("coins", 1, 4), enroller.enrol(first, None, recipe).novel, recipe)
     assert more.continued
-    assert not same(more.novel, enroller.enrol(first + shots("coins", 1, 4), None, recipe).novel)
+    assert not same(more.novel, enroller.enrol(first + shots("coins", 1, 4), None, recipe).novel, within=1e-4)
     assert not enroller.enrol(first, more.novel, recipe).continued
 
 
@@ -214,7 +214,7 @@ def test_a_large_project_keeps_its_top_for_new_shots_and_retrains_in_a_later_job
     assert corrected.training.retraining_due
 
     retrained = enroller.enrol(changed, corrected, Recipe()).novel
-    assert not same(retrained, before)
+    assert not same(retrained, before, within=1e-4)
     assert not retrained.training.retraining_due
 
 
