@@ -68,6 +68,19 @@ class Dashboard:
     def sees(self, text):
         expect(self.page.get_by_text(text).first).to_be_visible()
 
+    def place_of(self, locator):
+        """Scrolls to it, and gives its x, y, width and height on the screen."""
+        # Playwright's `bounding_box` gives up on an element that the page has drawn anew since it was found.
+        script = """(element) => {
+            if (!element.isConnected) return null;
+            element.scrollIntoViewIfNeeded();
+            const { x, y, width, height } = element.getBoundingClientRect();
+            return { x, y, width, height };
+        }"""
+        while (place := locator.evaluate(script)) is None:
+            pass
+        return place
+
     def finish(self, action):
         """Press a button of the open dialog, and see that dialog close."""
         dialog = self.page.get_by_role("dialog", name=self.dialog.get_attribute("aria-label"), exact=True)

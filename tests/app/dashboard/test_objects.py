@@ -13,9 +13,7 @@ PLACES = {"cat": (100, 80, 550, 380), "coffee": (650, 450, 1100, 750)}
 
 def on_screen(dashboard, x, y):
     """Where this point of the scene is shown."""
-    layer = dashboard.page.get_by_role("group", name="Boxes")
-    layer.scroll_into_view_if_needed()
-    place = layer.bounding_box()
+    place = dashboard.place_of(dashboard.page.get_by_role("group", name="Boxes"))
     return {"x": place["x"] + place["width"] * x / 1200, "y": place["y"] + place["height"] * y / 800}
 
 

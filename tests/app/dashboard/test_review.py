@@ -33,7 +33,7 @@ def test_review_is_turned_on_and_shows_a_photo_as_it_arrives(dashboard, project)
 def test_a_double_click_or_a_held_enter_key_labels_one_photo(dashboard, project, queue):
     page = dashboard.page
     dashboard.open("review")
-    box = dashboard.button("cat").first.bounding_box()
+    box = dashboard.place_of(dashboard.button("cat").first)
     page.mouse.dblclick(box["x"] + 5, box["y"] + 5)
     expect(page.locator(".done")).to_have_count(1)
     page.mouse.click(box["x"] + 5, box["y"] + 5)  # The second half of a very slow double click.

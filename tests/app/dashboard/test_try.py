@@ -88,9 +88,9 @@ def test_the_heat_map_lies_on_the_upright_photo_in_formats_that_a_browser_shows_
         dashboard.paste(name, data)
         image = dashboard.page.locator(".photo img")
         expect(image).to_have_js_property("naturalHeight", 200 if proportion > 1 else 400)
-        box = image.bounding_box()
+        box = dashboard.place_of(image)
         assert box["width"] / box["height"] == pytest.approx(proportion, rel=0.02)
-        assert dashboard.page.get_by_role("img", name="Heat map").bounding_box() == pytest.approx(box, abs=1)
+        assert dashboard.place_of(dashboard.page.get_by_role("img", name="Heat map")) == pytest.approx(box, abs=1)
 
 
 def test_the_camera_enrols_and_predicts_and_is_then_turned_off(dashboard):
