@@ -18,6 +18,9 @@ from geoshot.training.stage2.quality import anchors_changed, passes_check, recal
 from geoshot.training.stage2.reporting import Reporter
 from helpers import SUBJECTS, arrow, photo
 
+# On some CPUs a top's last digits depend on which views were read together.
+ROUNDING = 1e-4
+
 
 @pytest.fixture(scope="module")
 def shots(tmp_path_factory):
@@ -94,17 +97,16 @@ def test_a_version_depends_on_the_shots_and_not_on_how_they_came(no_base, shots)
     enroller, first = no_base[1], shots("brick", 5) + shots("coins", 4)
     before = enroller.enrol(first, None, Recipe()).novel
     more = enroller.enrol(first + shots("coins", 1, 4), before, Recipe()).novel
-    rounding = 1e-4  # On some CPUs it depends on which views were read together.
-    assert not same(more, before, rounding)
+    assert not same(more, before, within=ROUNDING)
     assert same(more, enroller.enrol(first + shots("coins", 1, 4), None, Recipe()).novel)
-    assert same(enroller.enrol(first, more, Recipe()).novel, before, rounding)
+    assert same(enroller.enrol(first, more, Recipe()).novel, before, within=ROUNDING)
 
 
 def test_the_published_method_goes_on_from_the_last_top_unless_a_shot_was_removed(no_base, shots):
     enroller, recipe, first = no_base[1], Recipe(method="published"), shots("brick", 2) + shots("coins", 2)
     more = enroller.enrol(first + shots("coins", 1, 4), enroller.enrol(first, None, recipe).novel, recipe)
     assert more.continued
-    assert not same(more.novel, enroller.enrol(first + shots("coins", 1, 4), None, recipe).novel, within=1e-4)
+    assert not same(more.novel, enroller.enrol(first + shots("coins", 1, 4), None, recipe).novel, within=ROUNDING)
     assert not enroller.enrol(first, more.novel, recipe).continued
 
 
@@ -214,7 +216,7 @@ def test_a_large_project_keeps_its_top_for_new_shots_and_retrains_in_a_later_job
     assert corrected.training.retraining_due
 
     retrained = enroller.enrol(changed, corrected, Recipe()).novel
-    assert not same(retrained, before, within=1e-4)
+    assert not same(retrained, before, within=ROUNDING)
     assert not retrained.training.retraining_due
 
 
